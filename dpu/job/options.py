@@ -37,6 +37,8 @@ class IngestOptions(Options):
 
 class FitOptions(ModelOptions):
     views: Annotated[Names, Field(min_length=1)] | None = None
+    half_life: Annotated[float, Field(gt=0)] | None = None  # of a click, in days
+    max_share: Annotated[float, Field(gt=0, le=1)] | None = None  # of the weight, for one page
 
 
 class FitKeywords(TypedDict, total=False):
@@ -47,6 +49,8 @@ class FitKeywords(TypedDict, total=False):
     kernel: KernelName
     sample: int | Literal["all"]
     prior: float | None
+    half_life: float | None
+    max_share: float | None
     ridge: Setting | Mapping[str, Setting] | None
     width: Setting | Mapping[str, Setting] | None
     agreement: Setting | None
