@@ -49,6 +49,11 @@ class Survey:
     samples: list[list[Chunk]]  # one for each size that was asked for
 
 
+def find_pages(cluster: Cluster, segments: Sequence[Segment], seeds: Sequence[Seed]) -> Found:
+    """The live pages that these ids and URLs name. Redirects are not followed."""
+    return survey(cluster, segments, [seeds], []).found[0]
+
+
 def survey(
     cluster: Cluster,
     segments: Sequence[Segment],
