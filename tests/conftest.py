@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +10,12 @@ from threadpoolctl import threadpool_limits
 import dpu
 from tests import samples
 from tests.processes import dask_cluster
+from tests.servers import BUCKET, NO_S3, seaweedfs
+
+# Before anything starts, so that no test and no process of one can reach a real account.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(NO_S3)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +42,30 @@ def cluster(tmp_path_factory):
 @pytest.fixture(scope="session")
 def client(cluster):
     return cluster.client
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """A SeaweedFS server, with its `port` and the `environment` that its clients need."""
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, client):
+    """An empty s3:// prefix, which this process and those of `cluster` can reach."""
+
+    def set_here(variables):  # Local, so that it travels by value: workers cannot import tests.
+        os.environ.update(variables)
+
+    def set_everywhere(variables):
+        set_here(variables)
+        client.run(set_here, variables)
+        client.run_on_scheduler(set_here, variables)
+
+    set_everywhere(s3_server.environment)
+    yield f"s3://{BUCKET}/{uuid.uuid4().hex}"
+    set_everywhere(NO_S3)
 
 
 @pytest.fixture
