@@ -1,6 +1,6 @@
 """The failures that dpu can explain in a sentence, and the warnings that a summary carries."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class DpuError(Exception):
@@ -9,6 +9,22 @@ class DpuError(Exception):
 
 class InputError(DpuError, ValueError):
     """A source, seed list, option or path cannot be used as given. Nothing was written."""
+
+
+class LockedError(DpuError):
+    """Another run is writing to the same corpus or ranking. Nothing was written."""
+
+
+class GuardError(DpuError):
+    """A guard held a new ranking back, and the last one stays. `summary` is the held run's."""
+
+    def __init__(self, message: str, summary: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.summary = summary or {}
+
+
+class StorageError(DpuError):
+    """A bucket or a web server failed, retries and all. It says nothing of the data there."""
 
 
 class FitWarning(UserWarning):

@@ -10,8 +10,9 @@ from dpu.engine.anchors import join_anchors
 from dpu.engine.cluster import Cluster
 from dpu.engine.duplicates import mask_duplicates
 from dpu.engine.reading import Destination, read_sources
+from dpu.engine.roots import Root
 from dpu.engine.shares import share_out
-from dpu.engine.sources import Found, Listing, Root
+from dpu.engine.sources import Found, Listing
 from dpu.errors import InputError, Notice
 from dpu.pages import FEATURE_VERSION
 from dpu.pages.features import WEB_VIEWS
@@ -85,7 +86,7 @@ def ingest(
         manifest = Manifest(
             feature_version=FEATURE_VERSION,
             identity=before.manifest.identity if before else unique_name(),
-            commit=stage.path.relative_to(place.path).as_posix(),
+            commit=place.path_to(stage),
             views={n: v for n, v in views.items() if any(e.view_pages.get(n) for e in entries)},
             segments=entries,
             sources=known | changes.entries,
@@ -121,7 +122,7 @@ def _changed(found: Sequence[Found], known: dict[str, SourceEntry], fields: Fiel
         if changes.record(known, file.path, entry):
             changes.files.append(file)
     for each in found:
-        entry = SourceEntry(fingerprint=f"{each.html_fingerprint:016x}", fields={})
+        entry = SourceEntry(fingerprint=f"{each.documents_fingerprint:016x}", fields={})
         if each.listings and changes.record(known, each.root, entry):
             changes.listings += each.listings
     return changes

@@ -7,12 +7,12 @@ from dpu.engine.account import Account
 from dpu.engine.cluster import report_pages
 from dpu.engine.shares import Work
 from dpu.engine.sources import Listing
-from dpu.errors import InputError
 from dpu.pages import features
 from dpu.pages.page import Outcome, Page, Rejected, Skipped, utf8
 from dpu.pages.readers import documents, formats
 from dpu.pages.readers.fields import Fields
-from dpu.pages.readers.files import describe
+from dpu.pages.readers.files import status_of
+from dpu.remote.stream import changed
 from dpu.store import segments
 from dpu.store.place import Place
 from dpu.store.scratch import Scratch
@@ -67,8 +67,8 @@ def _outcomes(work: Work, fields: Fields, seen: set[str], scratch: Scratch) -> I
         return
     file = work.file
     yield from formats.read(work, fields, seen)
-    if describe(file.path, file.format) != file:
-        raise InputError(f"{file.path} changed while it was being read.")
+    if status_of(file.address).fingerprint != file.fingerprint:
+        raise changed(file.path)
 
 
 def _store_pages(pages: list[Page], account: Account, to: Destination) -> None:

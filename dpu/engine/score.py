@@ -71,7 +71,7 @@ def score_and_sort(cluster: Cluster, corpus: Corpus, run: Place) -> Sorted:
 @lru_cache(maxsize=2)
 def _load(place: Place) -> tuple[Manifest, Model]:
     """A run's model is written once, so a worker can keep it from one task to the next."""
-    _, manifest = open_model(place.path)
+    _, manifest = open_model(place)
     return manifest, read_model(place, manifest)
 
 

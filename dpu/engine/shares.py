@@ -25,6 +25,7 @@ def share_out(
         count = math.ceil(_cost(file) / share)
         if not file.is_seekable:  # Sharing one costs extra reads, so only to fill idle threads.
             count = min(count, math.ceil(threads * _cost(file) / total), _MOST_STRIPED_READERS)
+        count = count if file.has_ranges else 1
         work += [(_cost(file) / count, Piece(file, index, count)) for index in range(count)]
     tasks: list[list[Work]] = []
     room = 0.0

@@ -2,13 +2,13 @@
 
 import dask.array as da
 
+from dpu.addresses import PathLike
 from dpu.engine import expansion as engine
 from dpu.errors import InputError
 from dpu.job.ranking import check_compatible
 from dpu.options import suggestion
 from dpu.store.corpus import Corpus
 from dpu.store.model_manifest import open_model
-from dpu.store.place import PathLike
 
 
 def expansion(corpus: PathLike, model: PathLike, view: str) -> da.Array:

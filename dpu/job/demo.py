@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike
 from dpu.errors import InputError
 from dpu.job import demo_site
 from dpu.job.looking import top
 from dpu.job.running import run
 from dpu.store import commits
-from dpu.store.place import PathLike, Place
+from dpu.store.place import Place
 
 log = logging.getLogger("dpu")
 
@@ -62,7 +63,7 @@ def demo(folder: PathLike = "dpu-demo", *, client: ClientLike = None) -> dict[st
     for name, content in files.items():
         if not place.has(name):
             place.write(name, content)
-    summary = run(place.path / "job.toml", client=client)
+    summary = run(str(place / "job.toml"), client=client)
     return {
         **summary,
         "demo": {"job": str(place / "job.toml"), **_measure(summary["out"], on_subject)},

@@ -5,14 +5,15 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from dpu.addresses import PathLike
 from dpu.engine import ingest as engine
 from dpu.engine.cluster import ClientLike, using
-from dpu.engine.sources import resolve
+from dpu.engine.roots import resolve
 from dpu.job.looking import describe_corpus
 from dpu.job.options import ERROR_BUDGET, SEGMENT_ROWS, IngestOptions
 from dpu.options import checked
 from dpu.pages.readers.fields import Fields
-from dpu.store.place import PathLike, Place
+from dpu.store.place import Place
 
 
 def ingest(

@@ -6,11 +6,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpu.addresses import PathLike
 from dpu.errors import InputError
 from dpu.store import commits
 from dpu.store.corpus import Corpus
 from dpu.store.model_manifest import open_model
-from dpu.store.place import PathLike, Place
+from dpu.store.place import Place
 from dpu.store.ranking import Ranking
 
 
@@ -43,10 +44,8 @@ def info(path: PathLike) -> dict[str, Any]:
         return {"kind": kind, **describe_corpus(corpus), **corpus.manifest.account, "warnings": []}
     if kind == "model":
         return {"kind": kind, "model": str(place), **open_model(path)[1].fit}
-    if kind is None and not place.has("runs"):
-        problem = (
-            "is not a dpu corpus, model or ranking" if place.path.exists() else "does not exist"
-        )
+    if kind is None and not (place / "runs").exists():
+        problem = "is not a dpu corpus, model or ranking" if place.exists() else "does not exist"
         raise InputError(f"{place} {problem}.")
     ranking = Ranking.open(path)
     # The stored summary has the paths of the day, and the folder may have moved since.

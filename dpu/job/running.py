@@ -5,14 +5,16 @@ from contextlib import closing
 from itertools import product
 from typing import Any
 
+from dpu.addresses import PathLike, local_path
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.engine.sources import resolve
+from dpu.engine.roots import resolve
+from dpu.engine.sources import may_hold
 from dpu.errors import InputError
 from dpu.job.ingesting import ingest
 from dpu.job.jobfile import read_job
 from dpu.job.ranking import load_lists, rank
 from dpu.store import commits
-from dpu.store.place import PathLike, Place, local_path
+from dpu.store.place import Place
 
 
 def run(job: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
@@ -25,10 +27,10 @@ def run(job: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
     seeds, exclude = (list(map(local_path, paths)) for paths in (plan.seeds, plan.exclude))
     load_lists(seeds, exclude or None, plan.fit)
     for root, path in product(resolve(plan.sources), [*seeds, *exclude]):
-        if root.may_hold(path):
+        if may_hold(root, str(path)):
             raise InputError(f"{path} lies among the sources and would be read as pages; move it.")
     commits.check_writable(Place.at(plan.out), "ranking")
-    if Place.at(plan.out).path.is_relative_to(Place.at(plan.corpus).path):
+    if Place.at(plan.corpus).holds(Place.at(plan.out)):
         raise InputError(f"{job}: 'out' must lie outside 'corpus'.")
     with closing(Cluster(**plan.cluster.model_dump())) as own, using(client or own) as cluster:
         ingested = ingest(plan.sources, plan.corpus, **plan.ingest.model_dump(), client=cluster)

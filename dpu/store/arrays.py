@@ -14,8 +14,9 @@ from zarr.codecs import Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import ObjectStore, WrapperStore
 
-from dpu.errors import DpuError
+from dpu.errors import DpuError, StorageError
 from dpu.method.rows import Array, csr
+from dpu.remote.buckets import reason_of
 from dpu.store.place import Place
 
 # Small enough that reading a sample's prefix is cheap, large enough to hide zarr's cost a chunk.
@@ -52,7 +53,7 @@ def write_group(place: Place, members: Mapping[str, Any]) -> None:
             for part, array in parts.items():
                 _write_array(store, f"{name}/{part}", array)
     except BaseError as error:
-        raise DpuError(f"Cannot write {place}: {str(error).splitlines()[0]}") from None
+        raise StorageError(f"Cannot write {place}: {reason_of(error)}.") from None
     place.sync()
 
 
@@ -148,7 +149,9 @@ class Group:
             if isinstance(selection, slice) and (selection.stop or 0) > array.shape[0]:
                 raise IndexError("it is shorter than the rows that refer to it")
             return np.asarray(array.oindex[selection])
-        except (OSError, ValueError, LookupError, TypeError, BaseError) as error:
+        except BaseError as error:
+            raise StorageError(f"Cannot read {self._place / name}: {reason_of(error)}.") from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
             culprit = "zarr.json" if array is None else _first_bad_chunk(array)
             problem = "is missing" if isinstance(error, FileNotFoundError) else "is damaged"
             raise DpuError(

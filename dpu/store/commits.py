@@ -1,17 +1,18 @@
 """How a corpus, model or ranking comes to exist: all at once, or not at all."""
 
 import json
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from dpu.errors import DpuError, InputError
+from dpu.store.folder import DRAFT
 from dpu.store.place import DATED_NAME, Place
 from dpu.store.records import Record
 
-CURRENT = "current.json"
+CURRENT, LOCK, STATUS, METRICS = "current.json", "lock.json", "status.json", "metrics.prom"
+BESIDE_RUNS = (CURRENT, LOCK, STATUS, METRICS)
 _MARKER = "zarr.json"
 _MANIFEST = re.compile(r"(\d{8})\.json")
 
@@ -22,22 +23,13 @@ def kind_of(place: Place) -> str | None:
     """`corpus`, `model` or `ranking`; None for anything else."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(place.read(_MARKER))["attributes"]["dpu"])
-    return "ranking" if place.has(CURRENT) and place.has("runs") else None
-
-
-def is_output(place: Place) -> bool:
-    """Whether dpu wrote this file or folder. A ranking may share its own folder with anything."""
-    if place.path.name == CURRENT:
-        return (place.path.parent / "runs").is_dir()
-    if place.path.parent.name == "runs" and DATED_NAME.fullmatch(place.path.name):
-        return True
-    return place.has(_MARKER) and kind_of(place) in ("corpus", "model")
+    return "ranking" if place.has(CURRENT) and (place / "runs").exists() else None
 
 
 def require(place: Place, kind: str) -> None:
     found = kind_of(place)
     if found is None:
-        problem = f"is not a dpu {kind}" if place.path.exists() else "does not exist"
+        problem = f"is not a dpu {kind}" if place.exists() else "does not exist"
         raise InputError(f"{place} {problem}.")
     if found != kind:
         raise InputError(f"{place} is a {found}, not a {kind}.")
@@ -45,80 +37,97 @@ def require(place: Place, kind: str) -> None:
 
 def check_writable(place: Place, kind: str) -> None:
     """Refuse, before any work, a destination that cannot be written or is someone else's."""
-    nearest = next(path for path in (place.path, *place.path.parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"Cannot write a {kind} to {place}: {nearest} is a file.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write a {kind} to {place}: no permission to write in {nearest}.")
+    if obstacle := place.obstacle():
+        raise InputError(f"Cannot write a {kind} to {place}: {obstacle}.")
     if kind_of(place) is not None:
         require(place, kind)
-    # A ranking adds only `runs` and `current.json`, so it may share a folder.
+    # A ranking adds only `runs` and a few files, so it may share a folder.
     elif place.has(CURRENT) if kind == "ranking" else _holds_strangers(place):
         raise InputError(f"{place} holds other files and is not a dpu {kind}; choose a new folder.")
 
 
 @contextmanager
-def staging(place: Place, kind: str, folder: str) -> Iterator[Place]:
-    """A new folder inside `place`, to be committed by the block's last step.
-
-    If the block fails, all that was made for it is removed.
-    """
+def claiming(place: Place, kind: str) -> Iterator[None]:
+    """Make `place` one of this kind. If the block fails and leaves it empty, unmake it."""
     check_writable(place, kind)
-    stage = place / folder
     marks = kind != "ranking" and not place.has(_MARKER)
-    made = [path for path in stage.path.parents if not path.exists()]
-    try:
-        if marks:
-            group = {"zarr_format": 3, "node_type": "group", "attributes": {"dpu": kind}}
-            place.commit(_MARKER, json.dumps(group).encode(), replace=True)
-        stage.path.mkdir(parents=True)
-        yield stage
-    except BaseException:
-        # An interrupt can land just after the commit, and then the folder is in use.
-        if not _is_committed(place, stage):
-            stage.remove()
-            with suppress(OSError):  # Stops at the first folder that another writer is using.
-                for path in made:
-                    path.rmdir()
-                    if marks and place.names() == [_MARKER]:
-                        (place.path / _MARKER).unlink()
-        raise
+    with place.making():
+        try:
+            if marks:
+                group = {"zarr_format": 3, "node_type": "group", "attributes": {"dpu": kind}}
+                place.commit(_MARKER, json.dumps(group).encode())
+            yield
+        except BaseException:
+            with suppress(DpuError, OSError):
+                if marks and place.names() == [_MARKER]:
+                    (place / _MARKER).remove()
+            raise
+
+
+@contextmanager
+def staging(
+    place: Place, kind: str, folder: str, keeps: Callable[[BaseException], bool] = lambda _: False
+) -> Iterator[Place]:
+    """A folder inside `place`, to be committed by the block's last step.
+
+    If the block fails, all that was made for it is removed, unless `keeps` says otherwise.
+    """
+    stage = place / folder
+    with claiming(place, kind), stage.making():
+        try:
+            yield stage
+        except BaseException as error:
+            with suppress(DpuError, OSError):  # What stays is left to `gc`.
+                # An interrupt can land just after the commit, and then the folder is in use.
+                if not keeps(error) and not _is_committed(place, stage):
+                    stage.remove()
+            raise
+
+
+def versions(place: Place) -> list[int]:
+    matches = map(_MANIFEST.fullmatch, (place / "manifests").names())
+    return [int(match[1]) for match in matches if match]
 
 
 def latest_version(place: Place) -> int:
     """The number of the newest manifest, or 0."""
-    matches = map(_MANIFEST.fullmatch, (place / "manifests").names())
-    return max((int(match[1]) for match in matches if match), default=0)
+    return max(versions(place), default=0)
 
 
-def read_manifest(place: Place, schema: type[Manifest]) -> tuple[int, Manifest]:
+def manifest_path(version: int) -> str:
+    return f"manifests/{version:08d}.json"
+
+
+def read_manifest(
+    place: Place, schema: type[Manifest], version: int | None = None
+) -> tuple[int, Manifest]:
     require(place, schema.kind)
-    version = latest_version(place)
+    version = version or latest_version(place)
     if version == 0:
         raise InputError(f"{place} is an empty {schema.kind}: nothing was ever committed to it.")
-    return version, schema.read(place / "manifests", f"{version:08d}.json")
+    return version, schema.read(place, manifest_path(version))
 
 
 def commit(place: Place, version: int, manifest: Record) -> None:
     """Create manifest number `version`. Of two writers that started from one version, one loses."""
-    try:
-        manifest.write(place / "manifests", f"{version:08d}.json")
-    except FileExistsError:
-        raise DpuError(
-            f"Another run committed to {place} in the meantime, so this one did not; run it again."
-        ) from None
+    with suppress(FileExistsError):
+        if latest_version(place) < version:  # `gc` frees the numbers of old versions.
+            folder, _, name = manifest_path(version).partition("/")
+            (place / folder).swap(name, manifest.encoded(), expected=None)
+            return
+    raise DpuError(
+        f"Another run committed to {place} in the meantime, so this one did not; run it again."
+    )
 
 
 def _holds_strangers(place: Place) -> bool:
     """A worker that was out of reach can go on writing after a failed first ingest was removed."""
-    if place.names() == ["data"] and (place / "data").path.is_dir():
+    names = [name for name in place.names() if not DRAFT.fullmatch(name)]
+    if names == ["data"] and not place.has("data"):
         return not all(map(DATED_NAME.fullmatch, (place / "data").names()))
-    return bool(place.names())
+    return bool(names)
 
 
 def _is_committed(place: Place, stage: Place) -> bool:
-    newest = f"manifests/{latest_version(place):08d}.json"
-    return any(
-        place.has(name) and stage.path.name.encode() in place.read(name)
-        for name in (CURRENT, newest)
-    )
+    newest = manifest_path(latest_version(place))
+    return any(stage.name.encode() in (place.read_if_there(n) or b"") for n in (CURRENT, newest))

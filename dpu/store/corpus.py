@@ -4,8 +4,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from dpu.addresses import PathLike
 from dpu.store import commits
-from dpu.store.place import PathLike, Place, dated_name
+from dpu.store.place import Place, dated_name
 from dpu.store.records import Part, Record
 
 
@@ -60,7 +61,7 @@ class Corpus:
     manifest: Manifest
 
     @classmethod
-    def open(cls, address: PathLike) -> Self:
+    def open(cls, address: PathLike | Place) -> Self:
         """The newest version. It stays as it is, whatever is committed later."""
         place = Place.at(address)
         return cls(place, *commits.read_manifest(place, Manifest))
@@ -69,7 +70,7 @@ class Corpus:
     def open_to_extend(cls, place: Place) -> Self | None:
         """The version that an ingest starts from, or None if it will be the first."""
         commits.check_writable(place, Manifest.kind)
-        return cls.open(place.path) if commits.latest_version(place) else None
+        return cls.open(place) if commits.latest_version(place) else None
 
 
 def staging(place: Place) -> AbstractContextManager[Place]:

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal, TypeAlias
 
+from dpu.addresses import PathLike
 from dpu.store import commits
 from dpu.store.corpus import View
-from dpu.store.place import PathLike, Place
+from dpu.store.place import Place
 from dpu.store.records import Part, Record
 
 ScalingName: TypeAlias = Literal["tfidf", "standardise", "as_given"]
@@ -36,7 +37,7 @@ class Manifest(Record):
     fit: dict[str, Any]  # the fit's summary: for people, not needed for scoring
 
 
-def open_model(address: PathLike) -> tuple[Place, Manifest]:
+def open_model(address: PathLike | Place) -> tuple[Place, Manifest]:
     """The newest version's manifest, which names arrays that never change."""
     place = Place.at(address)
     return place, commits.read_manifest(place, Manifest)[1]

@@ -1,35 +1,24 @@
-"""A folder of objects, each of which appears whole or not at all."""
+"""A folder of objects, on disk or in a bucket. Each object appears whole or not at all."""
 
 import os
 import re
-import shutil
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self
 
-import obstore
-from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore
+from obstore.store import ObjectStore
 
-from dpu.errors import DpuError, InputError
+from dpu.addresses import PathLike as PathLike
+from dpu.addresses import absolute, is_remote, is_web, name_of, parent_of, shown
+from dpu.addresses import local_path as local_path
+from dpu.errors import InputError
 
-PathLike: TypeAlias = str | os.PathLike[str]
 DATED_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
-
-
-def local_path(address: PathLike) -> Path:
-    """An absolute path, since workers have working directories of their own."""
-    text = os.fspath(address)
-    if "://" in text:
-        scheme = text.partition("://")[0]
-        raise InputError(f"{scheme}:// addresses are not supported; give a path on a file system.")
-    if not text:
-        raise InputError("A path is empty.")
-    return Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100  (keeps symbolic links)
 
 
 def unique_name() -> str:
@@ -38,85 +27,113 @@ def unique_name() -> str:
 
 def dated_name() -> str:
     """A unique name that sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{unique_name()[:8]}"
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%dT%H%M%SZ}-{now.microsecond // 4000:02x}{unique_name()[:6]}"
 
 
 @dataclass(frozen=True)
-class Place:
-    path: Path
+class Place(ABC):
+    """Only an address, so that it can go to a task. A missing object is a FileNotFoundError."""
 
-    @classmethod
-    def at(cls, address: PathLike) -> Self:
-        path = local_path(address)
-        if re.search("[\ud800-\udfff]", str(path)):
-            raise InputError(f"{os.fsencode(path)!r} is not valid text in this locale; rename it.")
-        return cls(path)
+    address: str
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(self.path / name)
+    @staticmethod
+    def at(address: "PathLike | Place") -> "Place":
+        from dpu.store.bucket import Bucket
+        from dpu.store.folder import Folder
+
+        if isinstance(address, Place):
+            return address
+        text = absolute(address)
+        if re.search("[\ud800-\udfff]", text):
+            raise InputError(f"{os.fsencode(text)!r} is not valid text in this locale; rename it.")
+        if is_web(text):
+            raise InputError(f"dpu stores nothing at {shown(text)}; give a path or a bucket.")
+        return Bucket(text) if is_remote(text) else Folder(text)
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.address.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        return str(self.path)
+        return self.address
 
-    def objects(self, *, create: bool = False) -> LocalStore:
-        if create:
-            self.path.mkdir(parents=True, exist_ok=True)
-        elif not self.path.is_dir():
-            raise FileNotFoundError(f"{self} is missing")
-        return LocalStore(self.path)
+    @property
+    def path(self) -> Path:
+        return Path(self.address)
 
+    @property
+    def name(self) -> str:
+        return name_of(self.address)
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(parent_of(self.address))
+
+    def holds(self, other: "Place") -> bool:
+        return f"{other}/".startswith(f"{self.address.rstrip('/')}/")
+
+    def path_to(self, inner: "Place") -> str:
+        return inner.address.removeprefix(self.address).lstrip("/")
+
+    def read_if_there(self, name: str) -> bytes | None:
+        try:
+            return self.read(name)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether an object or a folder is here."""
+
+    @abstractmethod
     def has(self, name: str) -> bool:
-        return (self.path / name).exists()
+        """Whether there is an object of this name."""
 
+    @abstractmethod
     def names(self) -> list[str]:
-        return sorted(entry.name for entry in self.path.iterdir()) if self.path.is_dir() else []
+        """The objects and folders directly inside, sorted."""
 
-    def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+    @abstractmethod
+    def sizes(self) -> Iterator[int]:
+        """Of the object that is here, or of all below."""
 
-    def write(self, name: str, content: bytes) -> None:
-        with self._writing(name):
-            obstore.put(self.objects(create=True), name, content, use_multipart=False)
+    @abstractmethod
+    def objects(self, *, create: bool = False) -> ObjectStore:
+        """For zarr."""
 
-    def commit(self, name: str, content: bytes, *, replace: bool) -> None:
-        """Write so that not even a power cut leaves part of it.
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
 
-        Without `replace`, raise FileExistsError if the name is taken.
-        """
-        draft = f".{unique_name()}"
-        try:
-            self.write(draft, content)
-            self.sync(draft)
-            with self._writing(name):
-                obstore.rename(self.objects(), draft, name, overwrite=replace)
-        finally:
-            (self.path / draft).unlink(missing_ok=True)
-        self.sync(name)
+    @abstractmethod
+    def open(self, name: str) -> AbstractContextManager[Any]:
+        """A file from which Arrow can read a part."""
 
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except AlreadyExistsError:
-            raise FileExistsError(self.path / name) from None
-        except BaseError as error:
-            raise DpuError(f"Cannot write {self / name}: {str(error).splitlines()[0]}") from None
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None: ...
 
+    @abstractmethod
     def sync(self, name: str | None = None) -> None:
-        """Flush one object, or all below this place, to disk, and the folders that lead to it.
+        """Make one object, or all below this place, outlast a power cut."""
 
-        Without this a power cut could keep a commit and lose the data that it names.
+    @abstractmethod
+    def commit(self, name: str, content: bytes) -> None:
+        """Write so that not even a power cut leaves part of it."""
+
+    @abstractmethod
+    def swap(self, name: str, content: bytes, expected: bytes | None) -> None:
+        """`commit`, if the object holds what is expected, or for None is not there.
+
+        Otherwise raise FileExistsError. Of writers that expect the same, only one succeeds.
         """
-        inside = [self.path / name] if name else list(self.path.rglob("*"))
-        for path in (*inside, self.path, *list(self.path.parents)[:3]):
-            try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except PermissionError:  # A folder that we cannot read is not one that we made.
-                continue
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
 
+    @abstractmethod
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        """Remove the object that is here, or all below."""
+
+    @abstractmethod
+    def obstacle(self) -> str | None:
+        """Why nothing can be written here, if that shows without trying."""
+
+    @abstractmethod
+    def making(self) -> AbstractContextManager[None]:
+        """Make the folder for a block. If that fails, remove the new folders that are empty."""

@@ -11,9 +11,10 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dpu.addresses import PathLike
 from dpu.errors import DpuError, InputError
 from dpu.store import commits
-from dpu.store.place import PathLike, Place, dated_name
+from dpu.store.place import Place, dated_name
 from dpu.store.records import Record
 
 _SEED_SET = "default"
@@ -65,10 +66,10 @@ def publish(out: Place, run: Place, parts: list[int], summary: dict[str, Any]) -
     if missing := sorted(expected - set(folder.names())):
         raise DpuError(f"{folder / missing[0]} was written by a worker but cannot be seen here.")
     for leftover in set(folder.names()) - expected:  # from a worker that died while writing
-        (folder.path / leftover).unlink()
+        (folder / leftover).remove()
     Run(parts={_SEED_SET: parts}, summary=summary).write(run, "run.json")
-    rankings = {_SEED_SET: folder.path.relative_to(out.path).as_posix()}
-    Current(run=run.path.name, rankings=rankings).write(out, commits.CURRENT, replace=True)
+    rankings = {_SEED_SET: out.path_to(folder)}
+    Current(run=run.name, rankings=rankings).write(out, commits.CURRENT)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Ranking:
     def open(cls, address: PathLike) -> Self:
         """The current run's ranking."""
         out = Place.at(address)
-        if out.has("runs") and not out.has(commits.CURRENT):
+        if (out / "runs").exists() and not out.has(commits.CURRENT):
             raise InputError(f"{out} has no ranking yet: no run has finished there.")
         commits.require(out, Current.kind)
         current = Current.read(out, commits.CURRENT)
@@ -93,7 +94,8 @@ class Ranking:
         for index, rows in enumerate(self.run.parts[_SEED_SET]):
             part = self.folder / _part_name(index)
             try:
-                with pq.ParquetFile(part.path, page_checksum_verification=True) as file:
+                with self.folder.open(part.name) as source:
+                    file = pq.ParquetFile(source, page_checksum_verification=True)
                     if file.metadata.num_rows != rows:
                         raise DpuError(f"{part} is damaged: it should have {rows:,} rows.")
                     for group in range(file.num_row_groups):

@@ -18,35 +18,43 @@ class Record(Part):
     """Stored with its kind, its format version and a checksum of everything else.
 
     Any new field raises the format: an older dpu would drop it, unseen, at its next commit.
+    Its default must mean what its absence meant, which is how older formats are read.
     """
 
     kind: ClassVar[str]
     format: ClassVar[int]
 
-    def write(self, place: Place, name: str, *, replace: bool = False) -> None:
+    def encoded(self) -> bytes:
         body = {"kind": self.kind, "format": self.format, **self.model_dump(mode="json")}
         text = json.dumps({**body, "checksum": _checksum(body)}, indent=1, allow_nan=False)
-        place.commit(name, text.encode() + b"\n", replace=replace)
+        return text.encode() + b"\n"
+
+    def write(self, place: Place, name: str) -> None:
+        place.commit(name, self.encoded())
 
     @classmethod
     def read(cls, place: Place, name: str) -> Self:
+        if (content := place.read_if_there(name)) is None:
+            raise DpuError(f"{place / name} is missing.")
+        return cls.decoded(content, place / name)
+
+    @classmethod
+    def decoded(cls, content: bytes, origin: Place) -> Self:
         try:
-            body = json.loads(place.read(name))
+            body = json.loads(content)
             stored = body.pop("checksum", None)
             if body["format"] > cls.format:
                 raise InputError(
-                    f"{place / name} has {cls.kind} format {body['format']}, and this dpu reads "
+                    f"{origin} has {cls.kind} format {body['format']}, and this dpu reads "
                     f"up to {cls.format}; upgrade dpu."
                 )
             if stored == _checksum(body) and body["kind"] == cls.kind:
                 return cls.model_validate(body)
-        except FileNotFoundError:
-            raise DpuError(f"{place / name} is missing.") from None
         except InputError:
             raise
         except (ValueError, LookupError, TypeError, AttributeError, ValidationError):
             pass
-        raise DpuError(f"{place / name} is damaged: it does not match its checksum.")
+        raise DpuError(f"{origin} is damaged: it does not match its checksum.")
 
 
 def _checksum(body: dict[str, Any]) -> str:

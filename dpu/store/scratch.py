@@ -1,11 +1,12 @@
 """Tables that one task leaves for another. They last no longer than the run that wrote them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from dpu.errors import DpuError
+from dpu.errors import DpuError, StorageError
 from dpu.store.place import Place, unique_name
 
 _TOKEN = "open"
@@ -27,7 +28,9 @@ class Scratch:
             raise DpuError(f"A worker cannot see {self.place}; all workers must share that path.")
 
     def close(self) -> None:
-        self.place.remove()
+        with suppress(StorageError):
+            (self.place / _TOKEN).remove()
+            self.place.remove()
 
     def write(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
         self.check_open()
@@ -38,5 +41,5 @@ class Scratch:
         self.place.write(name, sink.getvalue().to_pybytes())
 
     def read(self, name: str, batch: int) -> pa.RecordBatch:
-        with pa.OSFile(str(self.place / name)) as source:
+        with self.place.open(name) as source:
             return pa.ipc.open_file(source).get_batch(batch)

@@ -125,4 +125,4 @@ def _write(corpus: Place, stage: Place, kind: str, members: Mapping[str, Any]) -
     # A new name each time: a task that is run twice must not share a group with itself.
     place = stage / f"{kind}-{unique_name()}"
     write_group(place, members)
-    return place.path.relative_to(corpus.path).as_posix()
+    return corpus.path_to(place)

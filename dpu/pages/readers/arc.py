@@ -16,7 +16,7 @@ _LONGEST_HEADER = 2**14
 
 def read(piece: Piece) -> Iterator[Outcome]:
     file, position = piece.file, 0
-    with open_plain(file.path) as stream:
+    with open_plain(file.address) as stream:
         while line := stream.readline(_LONGEST_HEADER):
             start, position = position, position + len(line)
             if line.isspace():

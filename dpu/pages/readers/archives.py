@@ -12,7 +12,7 @@ from typing import IO, Self
 from dpu.errors import InputError
 from dpu.pages.page import Origin, Outcome, Rejected, Skipped
 from dpu.pages.readers.documents import page_in
-from dpu.pages.readers.files import Piece, format_of, inflated, open_plain, reading
+from dpu.pages.readers.files import Piece, format_of, inflated, open_plain, open_raw, reading
 
 # A member's path, its position, and how to open it. None if it is no regular file.
 _Member = tuple[str, int, Callable[[], IO[bytes] | None]]
@@ -21,7 +21,7 @@ _Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 def read(piece: Piece) -> Iterator[Outcome]:
     file = piece.file
     with _damage_named(file.path):
-        for path, position, open_member in (_zip if file.format == "zip" else _tar)(file.path):
+        for path, position, open_member in (_zip if file.format == "zip" else _tar)(file.address):
             if piece.takes(position):
                 yield _outcome(path.removeprefix("./"), open_member, file.at(position))
 
@@ -45,8 +45,8 @@ def _outcome(path: str, open_member: Callable[[], IO[bytes] | None], origin: Ori
 
 
 def _zip(path: str) -> Iterator[_Member]:
-    with reading(path), zipfile.ZipFile(path) as archive:
-        for entry in archive.infolist():
+    with open_raw(path) as stream, zipfile.ZipFile(stream) as archive:
+        for entry in sorted(archive.infolist(), key=lambda entry: entry.header_offset):
             if not entry.is_dir():
                 name = entry.filename.replace("\\", "/")
                 yield name, entry.header_offset, partial(archive.open, entry)

@@ -30,7 +30,7 @@ class Row:
 
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     file, keys = piece.file, {loose_name(fields.id), loose_name(fields.url)}
-    with open_plain(file.path) as stream:
+    with open_plain(file.address) as stream:
         header, rows = table(lines_of(stream), lambda name: loose_name(name) in keys, file.path)
         if header is None and (first := next(rows, None)):
             raise InputError(
@@ -38,7 +38,7 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
                 f"its first row has {listed(first.cells, 20)}."
             )
         for row in rows:
-            if not piece.takes(row.offset):
+            if row.line <= piece.after or not piece.owns(row.offset):
                 continue
             if row.fault:
                 yield Rejected(file.at(row.line), "bad_row", row.fault)

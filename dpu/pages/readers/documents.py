@@ -1,27 +1,43 @@
 """HTML and text files, a page each."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import IO
 
+from dpu.addresses import is_remote, is_web
 from dpu.errors import InputError
 from dpu.pages import encodings, urls
 from dpu.pages.page import MAX_CHARACTERS, Origin, Outcome, Rejected, make_page
-from dpu.pages.readers.files import fingerprint_of, format_of, open_plain, reading, uncompressed
+from dpu.pages.readers.files import format_of, open_plain, status_of, uncompressed
+
+_REQUESTS = 16
 
 
 def read(folder: str, relative_paths: Iterable[str]) -> Iterator[Outcome]:
-    """A page's id is its path relative to `folder`, and its links resolve within that folder."""
-    for relative in relative_paths:
-        path = str(Path(folder, relative))
-        try:
-            with reading(path):
-                origin = Origin(path, fingerprint_of(Path(path).stat()), 0)
-            with open_plain(path) as stream:
-                outcome = page_in(stream, relative, origin)
-        except InputError as error:
-            outcome = Rejected(Origin(path, "", 0), "unreadable_file", str(error))
-        yield outcome
+    """One outcome for each file, in order.
+
+    A page's id is its path relative to `folder`, and its links resolve within that folder.
+    """
+    if not is_remote(folder):
+        yield from map(partial(_read_one, folder), relative_paths)
+        return
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        yield from threads.map(partial(_read_one, folder), relative_paths)
+
+
+def address_in(folder: str, relative: str) -> str:
+    return f"{folder.rstrip('/')}/{relative}"
+
+
+def _read_one(folder: str, relative: str) -> Outcome:
+    address = address_in(folder, relative)
+    try:
+        origin = Origin(address, status_of(address).fingerprint, 0)
+        with open_plain(address) as stream:
+            return page_in(stream, address if is_web(address) else relative, origin)
+    except InputError as error:
+        return Rejected(Origin(address, "", 0), "unreadable_file", str(error))
 
 
 def page_in(stream: IO[bytes], relative: str, origin: Origin) -> Outcome:
@@ -29,7 +45,8 @@ def page_in(stream: IO[bytes], relative: str, origin: Origin) -> Outcome:
     content = stream.read(4 * MAX_CHARACTERS + 4)
     if encodings.is_binary(content):
         return Rejected(origin, "bad_body", f"{relative} is not text")
-    address, text = urls.address_of_path(uncompressed(relative)), encodings.decode(content)
+    name, text = uncompressed(relative), encodings.decode(content)
+    url, address = (name, None) if is_web(name) else ("", urls.address_of_path(name))
     if format_of(relative) == "text":
-        return make_page(origin, id=relative, address=address, text=text)
-    return make_page(origin, id=relative, address=address, markup=text)
+        return make_page(origin, id=relative, url=url, address=address, text=text)
+    return make_page(origin, id=relative, url=url, address=address, markup=text)

@@ -1,21 +1,23 @@
 """Source files: their formats, and opening them whatever their compression."""
 
 import io
-import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, BinaryIO, Literal, TypeAlias, cast
 
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
+from dpu.addresses import is_remote, shown
 from dpu.errors import InputError
 from dpu.pages.encodings import marked_encoding
 from dpu.pages.page import Origin
+from dpu.remote import files as remote
+from dpu.remote.stream import Status
 
 Format: TypeAlias = Literal[
     "jsonl", "parquet", "csv", "warc", "wat", "arc", "tar", "zip", "html", "text"
@@ -40,11 +42,17 @@ _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 @dataclass(frozen=True)
 class SourceFile:
-    path: str
+    path: str  # as it may be shown and stored
     format: Format
     size: int
     fingerprint: str
     is_compressed: bool
+    has_ranges: bool = True  # or else its server gives it only whole
+    query: str = field(default="", repr=False)  # of a URL, where it may be a signature
+
+    @property
+    def address(self) -> str:
+        return self.path + self.query
 
     @property
     def is_seekable(self) -> bool:
@@ -62,6 +70,7 @@ class Piece:
     file: SourceFile
     index: int = 0
     count: int = 1
+    after: int = -1  # records up to this position have been read before
 
     @property
     def span(self) -> range:
@@ -70,12 +79,13 @@ class Piece:
         return range(start, stop)
 
     def takes(self, position: int) -> bool:
-        """Whether a record is its own, in a file that can only be read from the start.
+        """Whether a record is its own and unread, in a file that is read from the start."""
+        return position > self.after and self.owns(position)
 
-        Every piece then inflates the whole file and parses its own stripes. Inflating is tens of
-        times faster than parsing, so a few workers can share one compressed file.
-        """
-        return position // _STRIPE_BYTES % self.count == self.index
+    def owns(self, offset: int) -> bool:
+        """Every piece inflates the whole file, and parses its own stripes. Inflating is tens of
+        times faster than parsing, so a few workers can share one compressed file."""
+        return offset // _STRIPE_BYTES % self.count == self.index
 
 
 def format_of(name: str) -> Format | None:
@@ -84,7 +94,7 @@ def format_of(name: str) -> Format | None:
 
 def suffix_of(name: str) -> str:
     """In lower case, and without that of any compression."""
-    bare = re.sub(r"(?<=\.tar)\.(bz2|xz)$", "", uncompressed(name).lower())
+    bare = re.sub(r"(?<=\.tar)\.(bz2|xz)$", "", uncompressed(shown(name)).lower())
     return "".join(bare.rpartition(".")[1:])
 
 
@@ -92,26 +102,45 @@ def uncompressed(name: str) -> str:
     return re.sub(r"(?i)\.(gz|zstd?)$", "", name)
 
 
-def fingerprint_of(status: os.stat_result) -> str:
-    return f"{status.st_size}-{status.st_mtime_ns}"
+def status_of(address: str) -> Status:
+    with reading(address):
+        if is_remote(address):
+            return remote.status(address)
+        status = Path(address).stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{address} is not a regular file, and workers cannot share a stream.")
+    return Status(status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
 
 
-def describe(path: str, format: Format) -> SourceFile:
-    with reading(path):
-        status = Path(path).stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path} is not a regular file, and workers cannot share a stream.")
-        with Path(path).open("rb") as stream:
+def describe(address: str, format: Format, status: Status | None = None) -> SourceFile:
+    path, status = shown(address), status or status_of(address)
+    is_compressed = uncompressed(path) != path or not status.has_ranges
+    # Only JSON Lines is split by what it starts with, and a look at a remote file costs requests.
+    if not is_remote(address) or (format == "jsonl" and not is_compressed):
+        with open_raw(address, buffered=False) as stream:
             magic = stream.read(4)
-    # UTF-16 is recoded as it is read, and so can no more be entered in the middle than gzip.
-    is_compressed = magic.startswith((_GZIP, _ZSTD)) or marked_encoding(magic) == "utf-16"
-    return SourceFile(path, format, status.st_size, fingerprint_of(status), is_compressed)
+        # UTF-16 is recoded as it is read, and so can no more be entered in the middle than gzip.
+        is_compressed = magic.startswith((_GZIP, _ZSTD)) or marked_encoding(magic) == "utf-16"
+    size, fingerprint, query = status.size, status.fingerprint, address[len(path) :]
+    return SourceFile(path, format, size, fingerprint, is_compressed, status.has_ranges, query)
 
 
 @contextmanager
-def open_plain(path: str) -> Iterator[BinaryIO]:
+def open_raw(address: str, *, buffered: bool = True) -> Iterator[BinaryIO]:
+    """Open a file at any address for its bytes as they are."""
+    with reading(address):
+        if is_remote(address):
+            with remote.opened(address, 2**23 if buffered else 0) as stream:
+                yield stream
+        else:
+            with Path(address).open("rb", buffering=2**20 if buffered else 0) as stream:
+                yield stream
+
+
+@contextmanager
+def open_plain(address: str) -> Iterator[BinaryIO]:
     """Open a file for its uncompressed bytes."""
-    with reading(path), Path(path).open("rb", buffering=2**20) as stream:
+    with open_raw(address) as stream:
         yield inflated(stream)
 
 
@@ -131,7 +160,9 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except EOFError:
-        raise InputError(f"{path} is truncated: it ends in the middle of its data.") from None
+        raise InputError(
+            f"{shown(path)} is truncated: it ends in the middle of its data."
+        ) from None
     except (OSError, _InflateError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
-        raise InputError(f"Cannot read {path}: {reason.rstrip('.')}.") from None
+        raise InputError(f"Cannot read {shown(path)}: {reason.rstrip('.')}.") from None

@@ -18,7 +18,7 @@ from dpu.pages.readers.files import Piece, open_plain
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     """`seen` gains the names of the fields that the records have."""
     file = piece.file
-    with open_plain(file.path) as stream:
+    with open_plain(file.address) as stream:
         for position, line in _lines(_as_utf8(stream), piece):
             line = line.removeprefix(codecs.BOM_UTF8)  # Files that were joined have several.
             if position == 0:
@@ -57,8 +57,8 @@ def _as_utf8(stream: BinaryIO) -> BinaryIO:
 def _lines(stream: BinaryIO, piece: Piece) -> Iterator[tuple[int, bytes]]:
     """Each line of the piece. Of one that is too long, only enough to tell."""
     position, span = 0, piece.span if piece.file.is_seekable else None
-    if span is not None and span.start:
-        position = stream.seek(span.start - 1) + _skip_line(stream)
+    if span is not None and (start := max(span.start, piece.after + 1)):
+        position = stream.seek(start - 1) + _skip_line(stream)
     while (span is None or position < span.stop) and (
         line := stream.readline(MAX_RECORD_BYTES + 1)
     ):

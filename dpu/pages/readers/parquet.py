@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dpu.addresses import is_remote, shown
 from dpu.errors import InputError
 from dpu.pages.page import Outcome
 from dpu.pages.readers.fields import Fields, page_of, paths_of
-from dpu.pages.readers.files import Piece, reading
+from dpu.pages.readers.files import Piece, open_raw, reading
 
 _BATCH_ROWS = 512
 _BATCH_BYTES = 16 * 2**20
@@ -20,13 +21,14 @@ _BATCH_BYTES = 16 * 2**20
 
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     """`seen` gains the names of the file's columns. Only those that are asked for are read."""
-    with open_parquet(piece.file.path) as file:
+    with open_parquet(piece.file.address) as file:
         names = file.schema_arrow.names
         seen.update(names)
         wanted = {path[0] for _, path in paths_of(tuple(names), fields, piece.file.path)}
         for group, first_row in _row_groups(file.metadata, piece):
             for row, record in enumerate(records(file, group, wanted), first_row):
-                yield page_of(record, fields, piece.file.at(row), seen)
+                if row > piece.after:
+                    yield page_of(record, fields, piece.file.at(row), seen)
 
 
 @contextmanager
@@ -34,12 +36,14 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
     with (
         reading(path),
-        pa.OSFile(os.fsencode(path)) as source,
+        open_raw(path, buffered=False)
+        if is_remote(path)
+        else pa.OSFile(os.fsencode(path)) as source,
         pq.ParquetFile(source, **options) as file,
     ):
         names = file.schema_arrow.names
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{path} has two columns named {repeated[0]!r}.")
+            raise InputError(f"{shown(path)} has two columns named {repeated[0]!r}.")
         yield file
 
 
@@ -62,7 +66,8 @@ def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> Iterator[tuple[int, 
     first_row = 0
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
-        if group.num_rows and group.column(0).data_page_offset in piece.span:
+        is_unread = group.num_rows and first_row + group.num_rows - 1 > piece.after
+        if is_unread and group.column(0).data_page_offset in piece.span:
             yield index, first_row
         first_row += group.num_rows
 

@@ -13,7 +13,7 @@ _WITH_CONTENT = (WarcRecordType.response, WarcRecordType.resource, WarcRecordTyp
 
 
 def read(piece: Piece) -> Iterator[Outcome]:
-    with open_plain(piece.file.path) as stream:
+    with open_plain(piece.file.address) as stream:
         for record in ArchiveIterator(stream, parse_http=False, stream_detect=False):
             if not piece.takes(record.stream_pos):
                 continue

@@ -1,0 +1,130 @@
+"""The files, folders, patterns and lists that a user names as sources."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dpu.addresses import PathLike, absolute, is_remote, is_web, name_of, parent_of, shown
+from dpu.engine import walking
+from dpu.errors import InputError
+from dpu.pages.readers.files import format_of, suffix_of
+from dpu.remote import buckets
+
+FORMATS = "JSON Lines, Parquet, CSV, WARC, WET, ARC, tar, zip, HTML or text"
+DOCUMENTS = ("html", "text")
+WAT = "a WAT file, which has no page's text; give the WARC or WET file of the same name"
+_WILD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True)
+class OneFile:
+    address: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return shown(self.address)
+
+
+@dataclass(frozen=True)
+class PathList:
+    """A file that names other files, a line each, as Common Crawl's `warc.paths.gz` does."""
+
+    address: str = field(repr=False)
+    base: str | None  # what the lines are relative to, if the user said
+
+    def __str__(self) -> str:
+        return shown(self.address)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A folder. The ids of HTML and text files are relative to it."""
+
+    folder: str
+    pattern: str = ""  # takes only what matches this, below the folder
+    only: tuple[str, ...] = ()  # takes only these documents, which were named one by one
+
+    def wants(self, relative: str, formats: Sequence[str]) -> bool:
+        """Whether the file is of one of these formats, or of one that was asked for by name."""
+        format = format_of(relative)
+        if self.only or suffix_of(name_of(relative)) in name_of(self.pattern).lower():
+            return format not in (None, "wat")
+        # A plain .json file is far more often metadata than pages.
+        return format in formats and not relative.endswith(".json")
+
+    def __str__(self) -> str:
+        return f"{self.folder.rstrip('/')}/{self.pattern}" if self.pattern else self.folder
+
+
+Root = OneFile | PathList | Tree
+
+
+def resolve(sources: Sequence[PathLike], list_base: PathLike | None = None) -> list[Root]:
+    """Refuse what cannot be read, before a cluster starts. Listing is left to the workers."""
+    base = None if list_base is None else absolute(list_base)
+    roots = list(dict.fromkeys(_root(absolute(source), base) for source in sources))
+    if len(names := list(map(str, roots))) > len(set(names)):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{twice} is given twice, with different queries; dpu cannot tell which.")
+    others: list[Root] = []
+    pages: dict[str, list[str]] = {}
+    for root in roots:
+        if isinstance(root, OneFile) and format_of(root.address) in DOCUMENTS:
+            if str(root) != root.address:
+                raise InputError(f"{root} is one page with a query; fetch it, and give the file.")
+            site = "/".join(root.address.split("/")[:3]) if is_remote(root.address) else ""
+            pages.setdefault(site, []).append(root.address[len(site) :])
+        else:
+            others.append(root)
+    for site, paths in pages.items():
+        folder = os.path.commonpath(list(map(parent_of, paths)))
+        only = tuple(sorted(os.path.relpath(path, folder) for path in paths))
+        others.append(Tree(absolute(site + folder), only=only))
+    return others
+
+
+def _root(address: str, base: str | None) -> Root:
+    if _is_file(address):
+        return _file(address, base)
+    if not is_remote(address) and Path(address).is_dir():
+        if walking.is_output(Path(address)):
+            raise InputError(f"{address} is dpu's own output, not a source of pages.")
+        return Tree(address)
+    # Folders that exist are taken as they are named, brackets and all.
+    folder = address
+    while _WILD.search(folder) if is_remote(folder) else not Path(folder).exists():
+        folder = parent_of(folder)
+    tree = Tree(folder, address[len(folder) :].lstrip("/"))
+    if not _WILD.search(tree.pattern) and not is_remote(address):
+        raise InputError(f"Source {address} does not exist.")
+    if not walking.has_match(tree.folder, tree.pattern):
+        raise InputError(
+            f"No file matches {address}." if tree.pattern else f"Source {address} does not exist."
+        )
+    return tree
+
+
+def _is_file(address: str) -> bool:
+    if not is_remote(address):
+        return Path(address).exists() and not Path(address).is_dir()
+    if not is_web(address) and address.count("/") > 2:
+        with suppress(FileNotFoundError):
+            return buckets.status(address).size > 0  # Some tools mark a folder with an empty one.
+    return is_web(address)
+
+
+def _file(address: str, base: str | None) -> Root:
+    if suffix_of(name_of(address)) == ".paths":
+        return PathList(address, base)
+    check_format(address)
+    return OneFile(address)
+
+
+def check_format(address: str) -> None:
+    if format_of(name_of(address)) == "wat":
+        raise InputError(f"{shown(address)} is {WAT}.")
+    if format_of(name_of(address)) is None:
+        folder = "" if is_web(address) else ", or a folder of them"
+        raise InputError(f"{shown(address)} is of no known format; give {FORMATS}{folder}.")

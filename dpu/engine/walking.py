@@ -1,0 +1,101 @@
+"""The files below a folder, on disk or in a bucket: all but hidden ones and dpu's own output."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+
+from dpu.addresses import is_remote
+from dpu.pages.readers.files import reading
+from dpu.remote import buckets
+from dpu.remote.stream import Status
+from dpu.store import commits
+from dpu.store.folder import Folder
+from dpu.store.place import DATED_NAME
+
+_UNFINISHED_OR_HIDDEN = re.compile(r"\.|_temporary$")  # Spark and Hadoop write through the latter.
+# In a bucket by name alone, since asking about each folder would take a request.
+_OUTPUT_KEY = re.compile(
+    rf"(^|/)((data|runs|pins)/{DATED_NAME.pattern}|manifests/\d{{8}}\.json$"
+    rf"|({'|'.join(map(re.escape, ('zarr.json', *commits.BESIDE_RUNS)))})$)"
+)
+
+
+def files(folder: str, pattern: str) -> Iterator[tuple[str, Status | None]]:
+    """Each one's path from the folder, and its status where that comes free. The order is fixed."""
+    if is_remote(folder):
+        yield from _in_bucket(folder, pattern)
+        return
+    top = Path(folder)
+    # Such a pattern matches each file by itself, so walking its folders would find it again.
+    matches_all = "**" in pattern and not Path(pattern).name.strip("*")
+    for path in _matches(top, pattern) if pattern else [top]:
+        if not (matches_all and path.is_dir()):
+            yield from ((file.relative_to(top).as_posix(), None) for file in _walk(path))
+
+
+def has_match(folder: str, pattern: str) -> bool:
+    with suppress(FileNotFoundError):
+        return any(files(folder, pattern) if is_remote(folder) else _matches(Path(folder), pattern))
+    return False
+
+
+def fits(relative: str, pattern: str) -> bool:
+    """Whether a pattern takes this file, or a folder above it."""
+    return _fits(relative.split("/"), pattern.split("/") if pattern else [])
+
+
+def is_output(path: Path) -> bool:
+    """Whether dpu wrote this file or folder. A ranking may share its own folder with anything."""
+    if path.name in commits.BESIDE_RUNS:
+        return (path.parent / "runs").is_dir() or path.name == commits.LOCK
+    if path.parent.name == "runs" and DATED_NAME.fullmatch(path.name):
+        return True
+    return path.is_dir() and commits.kind_of(Folder(str(path))) in ("corpus", "model")
+
+
+def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
+    if not parts or not names:
+        return not parts
+    if parts[0] == "**":
+        return _fits(names, parts[1:]) or _fits(names[1:], parts)
+    return fnmatchcase(names[0], parts[0]) and _fits(names[1:], parts[1:])
+
+
+def _in_bucket(folder: str, pattern: str) -> Iterator[tuple[str, Status]]:
+    for relative, status in buckets.walk(folder):
+        is_hidden = any(map(_UNFINISHED_OR_HIDDEN.match, relative.split("/")))
+        is_folder = not status.size and "." not in relative.rpartition("/")[2]
+        is_ours = _OUTPUT_KEY.search(f"{folder}/{relative}")
+        if not (is_hidden or is_folder or is_ours) and fits(relative, pattern):
+            yield relative, status
+
+
+def _matches(top: Path, pattern: str) -> Iterator[Path]:
+    @lru_cache(maxsize=1024)
+    def in_output(folder: Path) -> bool:
+        return folder != top and (is_output(folder) or in_output(folder.parent))
+
+    # Unlike Path.glob, this leaves hidden files out, as a shell does.
+    for name in sorted(glob.iglob(pattern, root_dir=top, recursive=True)):  # noqa: PTH207
+        path = top / name
+        if path == top or not in_output(path.parent):
+            yield path
+
+
+def _walk(path: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links that make no loop."""
+    if is_output(path):
+        return
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in ancestors:
+        with reading(str(path)):
+            names = sorted(os.listdir(path))  # noqa: PTH208
+        for name in names:
+            if not _UNFINISHED_OR_HIDDEN.match(name):
+                yield from _walk(path / name, (*ancestors, real))

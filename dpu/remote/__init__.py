@@ -1,0 +1,1 @@
+"""Buckets and web servers, for sources and for storage alike."""
