@@ -12,7 +12,7 @@ from scipy import sparse
 from dpu.errors import InputError
 from dpu.method.rows import Array, Rows, absent, csr, present
 from dpu.pages import urls
-from dpu.pages.page import Page, as_words, hash_of, key_of, utf8
+from dpu.pages.page import Origin, Page, Vacated, as_words, hash_of, key_of, utf8
 from dpu.pages.tokens import count_terms
 
 # Addresses outnumber words, and two that collide make strangers look linked.
@@ -53,10 +53,23 @@ def extract(pages: Sequence[Page]) -> Batch:
         "record_hash": np.array([page.record_hash for page in pages], np.uint64),
         "tokens": text.sum(axis=1).astype(np.uint32),
         "captured": np.array([NO_TIME if p.captured is None else p.captured for p in pages]),
-        **_origins(pages),
+        **_origins([page.origin for page in pages]),
     }
     kept = {name: rows for name, rows in views.items() if present(rows).any()}
     return Batch(columns, kept, _out_links(pages, targets))
+
+
+def vacancies(captures: Sequence[Vacated]) -> dict[str, Any]:
+    """The columns of a segment of addresses that have no page, in order of id hash."""
+    rows = sorted(captures, key=lambda capture: hash_of(capture.address))
+    targets = [key_of(urls.loosen(row.moved_to)) if row.moved_to else 0 for row in rows]
+    return {
+        "id_hash": as_words([hash_of(row.address) for row in rows]),
+        "url_key": np.array([key_of(urls.loosen(row.address)) for row in rows], np.uint64),
+        "moved_to": np.array(targets, np.uint64),
+        "captured": np.array([NO_TIME if row.captured is None else row.captured for row in rows]),
+        **_origins([row.origin for row in rows]),
+    }
 
 
 def _strings(values: list[str]) -> pa.Array:
@@ -66,12 +79,12 @@ def _strings(values: list[str]) -> pa.Array:
         return pa.array(map(utf8, values), pa.large_string())
 
 
-def _origins(pages: Sequence[Page]) -> dict[str, Any]:
+def _origins(origins: Sequence[Origin]) -> dict[str, Any]:
     files: dict[tuple[str, str], int] = {}
-    numbers = [files.setdefault((p.origin.source, p.origin.fingerprint), len(files)) for p in pages]
+    numbers = [files.setdefault((o.source, o.fingerprint), len(files)) for o in origins]
     return {
         "source": np.array(numbers, np.uint32),
-        "position": np.array([page.origin.position for page in pages], np.int64),
+        "position": np.array([origin.position for origin in origins], np.int64),
         "source_address": _strings([address for address, _ in files]),
         "source_fingerprint": _strings([fingerprint for _, fingerprint in files]),
     }

@@ -32,6 +32,16 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
+class Vacated(Skipped):
+    """A capture which says that an address has no page any more."""
+
+    origin: Origin
+    address: str  # normalised, like the next
+    moved_to: str | None
+    captured: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class Rejected:
     """A record that should have been a page."""
 

@@ -13,7 +13,7 @@ from dpu.remote.stream import RemoteFile, Status
 
 
 def status(address: str) -> Status:
-    return (web if is_web(address) else buckets).status(address)
+    return web.status(address) if is_web(address) else buckets.status(address)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dpu import InputError
-from dpu.pages.page import Page, Rejected, Skipped
+from dpu.pages.page import Page, Rejected, Skipped, Vacated
 from dpu.pages.readers import formats
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import Piece, describe, format_of
@@ -184,7 +184,7 @@ def test_warc_records_that_are_not_pages_are_counted_by_reason(tmp_path):
     *others, page, wet = read(tmp_path / "a.warc", b"".join(records))
     assert [(type(other), other.reason) for other in others] == [
         (Skipped, "request_record"),
-        (Skipped, "http_404"),
+        (Vacated, "http_404"),
         (Skipped, "not_html_or_text"),
         (Rejected, "bad_body"),
     ]

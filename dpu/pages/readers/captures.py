@@ -6,8 +6,8 @@ from typing import Literal
 
 from fastwarc.warc import WarcRecord, WarcRecordType
 
-from dpu.pages import encodings
-from dpu.pages.page import MAX_CHARACTERS, Origin, Outcome, Rejected, Skipped, make_page
+from dpu.pages import encodings, urls
+from dpu.pages.page import MAX_CHARACTERS, Origin, Outcome, Rejected, Skipped, Vacated, make_page
 
 _Decoding = Literal["all", "content", "transfer", "none"]
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
@@ -37,7 +37,7 @@ def outcome_of(capture: Capture, origin: Origin) -> Outcome:
         if headers.status_code is None:
             return Rejected(origin, "bad_http", "it has no HTTP status")
         if headers.status_code not in (200, 203):
-            return Skipped(f"http_{headers.status_code}")
+            return _no_page(capture, headers.status_code, headers.get("Location") or "", origin)
         content_type = headers.get("Content-Type") or ""
     media_type, _, parameters = content_type.lower().partition(";")
     if media_type.strip() not in (*_HTML_TYPES, "text/plain", ""):
@@ -55,6 +55,15 @@ def outcome_of(capture: Capture, origin: Origin) -> Outcome:
     if media_type.strip() == "text/plain":
         return make_page(origin, url=url, text=content, captured=capture.time)
     return make_page(origin, url=url, markup=content, captured=capture.time)
+
+
+def _no_page(capture: Capture, status: int, location: str, origin: Origin) -> Skipped:
+    reason, address = f"http_{status}", urls.address_of(capture.url)
+    target = urls.normalise(location, address) if location and status in (301, 308) else None
+    # A redirect that only drops a tracking parameter leads to the very page.
+    if address and (status in (404, 410) or target not in (None, address)):
+        return Vacated(reason, origin, address, target, capture.time)
+    return Skipped(reason)
 
 
 def _response(block: bytes, decoding: _Decoding) -> WarcRecord:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
@@ -27,10 +28,19 @@ class Fields:
     text: str = "text"
     html: str = "html"
     vectors: tuple[str, ...] = ()
+    time: str = ""  # when the page was captured
 
     @property
     def names(self) -> set[str]:
-        return {self.id, self.url, self.text, self.html, "title", *self.vectors}
+        return {
+            self.id,
+            self.url,
+            self.text,
+            self.html,
+            "title",
+            *self.vectors,
+            *filter(None, [self.time]),
+        }
 
 
 def page_of(
@@ -42,6 +52,7 @@ def page_of(
     try:
         id, url = id_in(record, fields.id), _text(record, fields.url)
         text, markup = _text(record, fields.text), _text(record, fields.html)
+        captured = _seconds(record.get(fields.time), fields.time) if fields.time else None
     except TypeError as error:
         return Rejected(origin, "bad_field", str(error))
     if not id.strip() and not url.strip():
@@ -54,6 +65,7 @@ def page_of(
         title=title if isinstance(title, str) else "",
         text=text,
         markup=markup,
+        captured=captured,
     )
     for name in fields.vectors:
         try:
@@ -137,6 +149,18 @@ def id_in(record: Mapping[str, Any], name: str) -> str:
         text = value.decode(errors="surrogateescape")
         return text if text.isprintable() else f"0x{value.hex()}"
     return _text(record, name)
+
+
+def _seconds(value: Any, name: str) -> int | None:
+    """Since 1970, from ISO 8601, a crawler's 14 digits, or seconds or milliseconds since 1970."""
+    if _is_missing(value) or not (text := str(value).strip()):
+        return None
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d{9,13}(\.\d*)?", text):
+            return int(float(text) / (1000 if float(text) > 1e11 else 1))
+        time = datetime.fromisoformat(re.sub(r"^(\d{8})(\d{6})$", r"\1T\2", text))
+        return int((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
+    raise TypeError(f"field {name!r} holds {text[:40]!r}, not a time such as 2026-01-31T12:00:00Z")
 
 
 def _text(record: Mapping[str, Any], name: str) -> str:

@@ -1,6 +1,5 @@
 """Parquet, with text, HTML or vector columns."""
 
-import os
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dpu.addresses import is_remote, shown
+from dpu.addresses import shown
 from dpu.errors import InputError
 from dpu.pages.page import Outcome
 from dpu.pages.readers.fields import Fields, page_of, paths_of
-from dpu.pages.readers.files import Piece, open_raw, reading
+from dpu.pages.readers.files import Piece, open_raw
 
 _BATCH_ROWS = 512
 _BATCH_BYTES = 16 * 2**20
@@ -34,13 +33,7 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
 @contextmanager
 def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
-    with (
-        reading(path),
-        open_raw(path, buffered=False)
-        if is_remote(path)
-        else pa.OSFile(os.fsencode(path)) as source,
-        pq.ParquetFile(source, **options) as file,
-    ):
+    with open_raw(path, buffered=False) as source, pq.ParquetFile(source, **options) as file:
         names = file.schema_arrow.names
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"{shown(path)} has two columns named {repeated[0]!r}.")
