@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
 
 from dpu.engine.blocks import map_blocks, one_a_block
+from dpu.engine.outside import Outside
 from dpu.method.rows import Array, Rows, absent, stack
 from dpu.store.corpus import View
 from dpu.store.segments import Segment
@@ -15,12 +17,14 @@ from dpu.store.segments import Segment
 CHUNK_ROWS = 8192
 _CHUNK_SEGMENTS = 64
 
+Stored: TypeAlias = Segment | Outside
+
 
 @dataclass(frozen=True, eq=False)
 class Selection:
     """Some of a segment's live rows, by their ascending positions among those."""
 
-    segment: Segment
+    segment: Stored
     positions: range | Array
 
     def rows(self) -> Array:

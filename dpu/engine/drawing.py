@@ -1,53 +1,65 @@
 """Brings the bounded tuning sample of a corpus together on a worker."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from dpu.engine.chunks import Chunk
+from dpu.engine.chunks import Chunk, Stored
 from dpu.engine.cluster import Cluster
-from dpu.engine.survey import SeedPage, seed_chunks
+from dpu.engine.known import Known
+from dpu.engine.matching import SeedPage
+from dpu.engine.survey import seed_chunks
 from dpu.method.options import TUNING_EXCLUDED, TUNING_SEEDS
 from dpu.method.rows import Array
 from dpu.method.sample import Drawn
 from dpu.pages.page import as_words
 from dpu.pages.urls import host_of
 from dpu.store.corpus import View
-from dpu.store.segments import Segment
 
 
 def draw(
     cluster: Cluster,
-    segments: Sequence[Segment],
+    segments: Sequence[Stored],
     views: Mapping[str, View],
     sample: Sequence[Chunk],
-    seeds: Sequence[SeedPage],
-    excluded: Sequence[SeedPage],
+    seeds: Known,
+    excluded: Known,
 ) -> tuple[Delayed, Delayed, Delayed | None]:
     """The sample's rows, some seeds, and some excluded pages. A page's lot is its id hash."""
-    lots = cluster.share(as_words([page.id_hash for page in (*seeds, *excluded)])[:, 0])
+    known = [page.id_hash for page in (*seeds.weights, *excluded.weights)]
+    lots = cluster.share(as_words(known)[:, 0])
 
-    def lowest(chunks: Sequence[Chunk]) -> Delayed:
+    def lowest(chunks: Sequence[tuple[Chunk, Array | None]]) -> Delayed:
         parts = cluster.start(_read, chunks, views=views, known_lots=lots)
         drawn: Delayed = delayed(cluster.submit(Drawn.lowest, parts))
         return drawn
 
+    def first(pages: Known, most: int) -> Delayed:
+        chunks, weights = weighted_chunks(segments, dict(islice(pages.weights.items(), most)))
+        parts = np.split(weights, np.cumsum(list(map(len, chunks)))[:-1])
+        return lowest(list(zip(chunks, parts, strict=True)))
+
     return (
-        lowest(sample),
-        lowest(seed_chunks(segments, seeds[:TUNING_SEEDS])),
-        lowest(seed_chunks(segments, excluded[:TUNING_EXCLUDED])) if excluded else None,
+        lowest([(chunk, None) for chunk in sample]),
+        first(seeds, TUNING_SEEDS),
+        first(excluded, TUNING_EXCLUDED) if excluded.weights else None,
     )
 
 
-def distinct(pages: Sequence[SeedPage]) -> list[SeedPage]:
-    """The first of each set of copies. An error page at hundreds of the URLs counts as one."""
-    firsts = {page.content_hash: page for page in reversed(pages)}
-    return sorted(firsts.values())
+def weighted_chunks(
+    segments: Sequence[Stored], weights: Mapping[SeedPage, float]
+) -> tuple[list[Chunk], Array]:
+    """These pages in chunks, and their weights in the same order."""
+    pages = sorted(weights, key=lambda page: (page.segment, page.position))
+    return seed_chunks(segments, pages), np.array([weights[page] for page in pages])
 
 
-def _read(chunk: Chunk, views: Mapping[str, View], known_lots: Array) -> Drawn:
+def _read(item: tuple[Chunk, Array | None], views: Mapping[str, View], known_lots: Array) -> Drawn:
+    chunk, weights = item
     rows = {name: chunk.view(name, view) for name, view in views.items()}
     lot, content = (chunk.column(name)[:, 0] for name in ("id_hash", "content_hash"))
     hosts = np.array(list(map(host_of, chunk.strings("url"))), object)
-    return Drawn(rows, lot, content, hosts, np.ones(len(lot)), np.isin(lot, known_lots))
+    weights = np.ones(len(lot)) if weights is None else weights
+    return Drawn(rows, lot, content, hosts, weights, np.isin(lot, known_lots))

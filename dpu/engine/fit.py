@@ -1,101 +1,146 @@
 """A fit to a corpus, on a cluster: find the seeds and the samples, and learn from those."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed, delayed
 from distributed import futures_of
 
-from dpu.engine.chunks import Chunk, view_array
+from dpu.engine.chunks import Chunk, Stored, view_array
 from dpu.engine.cluster import Cluster
-from dpu.engine.drawing import distinct, draw
+from dpu.engine.drawing import draw, weighted_chunks
+from dpu.engine.known import Known, known_rows
 from dpu.engine.learning import learn
+from dpu.engine.outside import Outside
 from dpu.engine.reduction import Table
 from dpu.engine.solve import Solution, solve
 from dpu.engine.summary import summarise
-from dpu.engine.survey import Found, seed_chunks, survey
+from dpu.engine.survey import Matches, seed_chunks, survey
 from dpu.errors import InputError, Notice, counted, listed
 from dpu.method.options import ModelOptions
-from dpu.pages.seeds import Seed
+from dpu.method.rows import Array
+from dpu.pages.seeds import Lists
 from dpu.store.corpus import Corpus, View
 from dpu.store.model import Model
 from dpu.store.place import unique_name
-from dpu.store.segments import Segment, segments_of
+from dpu.store.segments import segments_of
 
 log = logging.getLogger("dpu")
 
+_UNMATCHED_SHOWN = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model, and every name that matched no page. Those of a click log go by falling weight."""
+
+    model: Model
+    unmatched_seeds: list[str]
+    unmatched_excluded: list[str]
+
 
 def fit(
-    cluster: Cluster,
-    corpus: Corpus,
-    lists: tuple[Sequence[Seed], Sequence[Seed]],
-    order: Sequence[str],
-    options: ModelOptions,
-) -> Model:
-    """`lists` names the seeds and the excluded pages, and `order` the views to use."""
-    segments = segments_of(corpus)
-    size = corpus.manifest.pages if options.sample == "all" else options.sample
-    surveyed = survey(cluster, segments, lists, [size, options.tuning_rows])
-    (seeds, excluded), (sample, tuning_sample) = surveyed.found, surveyed.samples
-    _check(corpus, segments, seeds, excluded)
+    cluster: Cluster, corpus: Corpus, lists: Lists, order: Sequence[str], options: ModelOptions
+) -> Fitted:
+    """`order` names the views to use. The model's warnings start with those of `lists`."""
+    segments, manifest = segments_of(corpus), corpus.manifest
+    size = manifest.pages if options.sample == "all" else options.sample
+    both = (lists.seeds, lists.excluded)
+    surveyed = survey(cluster, segments, both, [size, options.tuning_rows], manifest.views)
+    (good, unwanted), (sample, tuning_sample) = surveyed.matches, surveyed.samples
+    stored: list[Stored] = [*segments, *(Outside(b) for each in both for b in each.batches)]
+    seeds = known_rows(lists.seeds, good.pages, len(segments), lists.max_share)
+    first_batch = len(segments) + len(lists.seeds.batches)
+    excluded = known_rows(lists.excluded, unwanted.pages, first_batch, None)
+    _check(corpus, stored, seeds, excluded)
     # In name order, so that neither the order of a flag nor of past ingests reaches the model.
-    views = {name: corpus.manifest.views[name] for name in sorted(order)}
-    good = distinct(seeds.pages)
+    views = {name: manifest.views[name] for name in sorted(order)}
     learned = learn(
         _OnCluster(cluster),
-        draw(cluster, segments, views, tuning_sample, good, distinct(excluded.pages)),
-        partial(_table, sample, views),
-        partial(_table, seed_chunks(segments, good), views),
+        draw(cluster, stored, views, tuning_sample, seeds, excluded),
+        partial(_table, views, sample),
+        partial(_table, views, *weighted_chunks(stored, seeds.weights)),
         options,
         order,
     )
+    counts = (len(each.found.pages) + len(each.outside) for each in (seeds, excluded))
     summary = {
         "corpus": str(corpus.place),
         "corpus_version": corpus.version,
-        "seeds_unmatched": len(seeds.unmatched),
+        "seeds_unmatched": len(seeds.found.unmatched),
+        "unmatched_seeds": seeds.found.unmatched[:_UNMATCHED_SHOWN],
+        "seeds_outside": len(seeds.outside),
+        "excluded_outside": len(excluded.outside),
+        "seed_weights": _spread(list(seeds.weights.values())) if lists.seeds.clicks else None,
         "sample": sum(map(len, sample)),
-        **summarise(learned, options, order, len(seeds.pages), len(excluded.pages)),
+        **summarise(learned, options, order, *counts),
     }
-    for code, noun, names in (
-        ("excluded_unmatched", "exclusion", excluded.unmatched),
-        ("seeds_unmatched", "seed", seeds.unmatched),
-    ):
-        if names:
-            message = f"{counted(len(names), noun)} matched no page: {listed(names)}."
-            summary["warnings"].insert(0, Notice(code=code, message=message))
-    return Model(
-        corpus.manifest.feature_version,
-        corpus.manifest.identity,
+    summary["warnings"][:0] = [*lists.warnings, *_notices(seeds, excluded, surveyed.matches)]
+    model = Model(
+        manifest.feature_version,
+        manifest.identity,
         learned.ratios,
         learned.choice.form.damping,
         learned.calibration,
-        {"seeds": seeds.hashes(), "excluded": excluded.hashes()},
+        {"seeds": seeds.found.hashes(), "excluded": excluded.found.hashes()},
         summary,
     )
+    return Fitted(model, seeds.found.unmatched, excluded.found.unmatched)
 
 
-def _check(corpus: Corpus, segments: Sequence[Segment], seeds: Found, excluded: Found) -> None:
-    if not seeds.pages:
-        known = segments[0].strings("id", segments[0].live()[:3]).to_pylist()
-        raise InputError(
-            f"No seed is in {corpus.place}: the seeds look like {listed(seeds.unmatched[:3])}, "
-            f"and its ids like {listed(known)}."
+def _spread(weights: Sequence[float]) -> dict[str, float]:
+    shares = np.array(weights) / sum(weights)
+    return {"largest_share": float(shares.max()), "effective_seeds": float(1 / (shares @ shares))}
+
+
+def _notices(seeds: Known, excluded: Known, matches: Sequence[Matches]) -> Iterator[Notice]:
+    for code, noun, names in (
+        ("seeds_unmatched", "seed", seeds.found.unmatched),
+        ("excluded_unmatched", "exclusion", excluded.found.unmatched),
+    ):
+        if names:
+            message = f"{counted(len(names), noun)} matched no page: {listed(names)}."
+            yield Notice(code=code, message=message)
+    if ids := [id for each in matches for id in each.misnamed]:
+        message = (
+            f"The corpus has other content under the id of {counted(len(ids), 'document')}: "
+            f"{listed(ids)}. The documents were used, not those pages; to mean the pages, "
+            "give their ids alone."
         )
-    if both := sorted(set(seeds.pages) & set(excluded.pages)):
-        ids = seed_chunks(segments, both[:5])[0].ids().tolist()
+        yield Notice(code="seed_documents_differ", message=message)
+
+
+def _check(corpus: Corpus, stored: Sequence[Stored], seeds: Known, excluded: Known) -> None:
+    if not seeds.weights:
+        known = stored[0].strings("id", stored[0].live()[:3]).to_pylist()
+        raise InputError(
+            f"No seed is in {corpus.place}: the seeds look like "
+            f"{listed(seeds.found.unmatched[:3])}, and its ids like {listed(known)}."
+        )
+    unwanted = {page.content_hash for page in excluded.outside}
+    both = sorted(set(seeds.found.pages) & set(excluded.found.pages))
+    both += [page for page in seeds.outside if page.content_hash in unwanted]
+    if both:
+        ids = seed_chunks(stored, both[:5])[0].ids().tolist()
         raise InputError(
             f"{counted(len(both), 'page')} cannot be both a seed and excluded: {listed(ids)}."
         )
 
 
-def _table(chunks: Sequence[Chunk], views: Mapping[str, View]) -> Table:
-    sizes = tuple(map(len, chunks))
-    ones = da.ones(sum(sizes), chunks=(sizes,), name=f"weights-{unique_name()}")
-    return Table({name: view_array(chunks, name, view) for name, view in views.items()}, ones)
+def _table(
+    views: Mapping[str, View], chunks: Sequence[Chunk], weights: Array | None = None
+) -> Table:
+    sizes, name = tuple(map(len, chunks)), f"weights-{unique_name()}"
+    if weights is None:
+        lazy = da.ones(sum(sizes), chunks=(sizes,), name=name)
+    else:
+        lazy = da.from_array(weights, (sizes,), name=name)
+    return Table({name: view_array(chunks, name, view) for name, view in views.items()}, lazy)
 
 
 @dataclass(frozen=True)

@@ -5,31 +5,22 @@ same pages however they were chunked or ingested.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from dpu.engine.chunks import Chunk, Selection, into_chunks
+from dpu.engine.chunks import Chunk, Selection, Stored, into_chunks
 from dpu.engine.cluster import Cluster
-from dpu.errors import InputError
-from dpu.method.rows import Array
-from dpu.pages import urls
-from dpu.pages.page import as_words, hash_of, key_of
-from dpu.pages.seeds import Seed
+from dpu.engine.matching import Index, Keys, Opening, SeedPage, name_of
+from dpu.engine.outside import Outside
+from dpu.method.rows import Array, present
+from dpu.pages.page import as_words
+from dpu.pages.seeds import Document, Entry, Seed, SeedList
+from dpu.store.corpus import View
 from dpu.store.model import SEED_COLUMNS
 from dpu.store.segments import Segment
-
-
-class SeedPage(NamedTuple):
-    id_hash: bytes
-    url_hash: bytes
-    content_hash: bytes
-    url_key: int
-    segment: int
-    position: int
 
 
 @dataclass(frozen=True)
@@ -44,95 +35,149 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Matches:
+    """What the corpus has of one list."""
+
+    pages: dict[Entry, list[SeedPage]]
+    misnamed: list[str]  # the ids of documents that it lacks, though it has a page of that id
+
+
+@dataclass(frozen=True)
 class Survey:
-    found: list[Found]  # one for each list that was given
+    matches: list[Matches]  # one for each list that was given
     samples: list[list[Chunk]]  # one for each size that was asked for
+
+
+class _Wanted(NamedTuple):
+    """The first words of hashes."""
+
+    ids: Array
+    url_keys: Array
+    document_ids: Array
+    contents: Array
+
+
+class _Scanned(NamedTuple):
+    pages: list[SeedPage]
+    openings: dict[bytes, Opening]
+    sample_rows: list[int]
 
 
 def find_pages(cluster: Cluster, segments: Sequence[Segment], seeds: Sequence[Seed]) -> Found:
     """The live pages that these ids and URLs name. Redirects are not followed."""
-    return survey(cluster, segments, [seeds], []).found[0]
+    pages = survey(cluster, segments, [SeedList(seeds)], [], {}).matches[0].pages
+    return Found(
+        sorted({page for each in pages.values() for page in each}),
+        [name_of(seed) for seed, each in pages.items() if not each],
+    )
 
 
 def survey(
     cluster: Cluster,
     segments: Sequence[Segment],
-    lists: Sequence[Sequence[Seed]],
+    lists: Sequence[SeedList],
     sizes: Sequence[int],
+    views: Mapping[str, View],
 ) -> Survey:
-    seeds = list(chain(*lists))
-    addresses = [urls.address_of(seed.url or seed.name) for seed in seeds]
-    ids = as_words([hash_of(seed.name) for seed in seeds])[:, 0]
-    keys = np.array([key_of(urls.loosen(url)) for url in addresses if url], np.uint64)
+    keys = {entry: Keys.of(entry) for each in lists for entry in each.entries}
+    batches = [batch for each in lists for batch in each.batches]
+    wanted = _Wanted(
+        _first_words(each.id for each in keys.values()),
+        np.array([each.url_key for each in keys.values() if each.url_key], np.uint64),
+        _first_words(each.id for entry, each in keys.items() if isinstance(entry, Document)),
+        np.concatenate([_first_words([]), *(b.columns["content_hash"][:, 0] for b in batches)]),
+    )
+    given = {name for batch in batches for name in batch.views}
+    dense = {name: view for name, view in views.items() if view.kind == "dense" and name in given}
     pages = sum(segment.entry.pages for segment in segments)
     limits = np.array([min(2**64 * size // pages, 2**64 - 1) for size in sizes], np.uint64)
-    wanted = cluster.share((ids, keys))
-    results = cluster.map(
-        "Finding seeds", _scan, list(enumerate(segments)), wanted=wanted, limits=limits
-    )
+    shared = {"wanted": cluster.share(wanted), "limits": limits, "dense": dense}
+    results = cluster.map("Finding seeds", _scan, list(enumerate(segments)), **shared)
 
-    by_id: dict[bytes, SeedPage] = {}
-    by_key: dict[int, list[SeedPage]] = defaultdict(list)
-    for candidates, _ in results:
-        for page in candidates:
-            by_id[page.id_hash] = page
-            by_key[page.url_key].append(page)
-    matches = {
-        seed: _match(seed, by_id.get(hash_of(seed.name)), _at(address, by_key) if address else [])
-        for seed, address in zip(seeds, addresses, strict=True)
-    }
-    found = [
-        Found(
-            sorted({page for seed in each for page in matches[seed]}),
-            [seed.url or seed.name for seed in each if not matches[seed]],
-        )
-        for each in lists
-    ]
+    index = Index(
+        (page for result in results for page in result.pages),
+        {id: opening for result in results for id, opening in result.openings.items()},
+    )
     samples = [
-        into_chunks(Selection(s, range(r[1][size])) for s, r in zip(segments, results, strict=True))
+        into_chunks(
+            Selection(segment, range(result.sample_rows[size]))
+            for segment, result in zip(segments, results, strict=True)
+        )
         for size in range(len(sizes))
     ]
-    return Survey(found, samples)
+    return Survey([_matches(each, keys, index, dense) for each in lists], samples)
 
 
-def seed_chunks(segments: Sequence[Segment], seeds: Sequence[SeedPage]) -> list[Chunk]:
+def seed_chunks(segments: Sequence[Stored], seeds: Sequence[SeedPage]) -> list[Chunk]:
+    """The rows are in order of segment and position."""
     positions = defaultdict(list)
     for seed in seeds:
         positions[seed.segment].append(seed.position)
     return into_chunks(Selection(segments[n], np.sort(positions[n])) for n in sorted(positions))
 
 
-def _match(seed: Seed, with_id: SeedPage | None, at_url: list[SeedPage]) -> list[SeedPage]:
-    if with_id is None:
-        return at_url
-    if not seed.url or with_id in at_url:
-        return [with_id]
-    # A table's `id` is often its own row number, which names some page of the corpus by chance.
-    if at_url:
-        raise InputError(
-            f"The seed with id {seed.name!r} and URL {seed.url!r} names two different pages; "
-            "give only one of the two columns."
-        )
-    return [] if with_id.url_key else [with_id]
+def pages_at(segment: Stored, number: int, live: Array, positions: Array) -> list[SeedPage]:
+    hashes = [segment.column(name, live[positions]).astype(">u8") for name in SEED_COLUMNS]
+    keys = segment.column("url_key", live[positions])
+    return [
+        SeedPage(id.tobytes(), url.tobytes(), content.tobytes(), int(key), number, int(at))
+        for at, key, id, url, content in zip(positions, keys, *hashes, strict=True)
+    ]
 
 
-def _at(address: str, by_key: dict[int, list[SeedPage]]) -> list[SeedPage]:
-    """The pages at an address, or else at a variant of it, if only one variant has any."""
-    near = by_key.get(key_of(urls.loosen(address)), [])
-    exact = [page for page in near if page.url_hash == hash_of(address)]
-    return exact or (near if len({page.url_hash for page in near}) == 1 else [])
+def _matches(
+    listed: SeedList, keys: Mapping[Entry, Keys], index: Index, dense: Mapping[str, View]
+) -> Matches:
+    contents = [batch.columns["content_hash"].astype(">u8") for batch in listed.batches]
+    openings = [_openings(each, each.live(), dense) for each in map(Outside, listed.batches)]
+    pages: dict[Entry, list[SeedPage]] = {}
+    lacking: dict[Document, bytes] = {}
+    for entry in listed.entries:
+        if isinstance(entry, Seed):
+            pages[entry] = index.named(entry, keys[entry])
+            continue
+        batch, row = listed.rows[entry]
+        content = contents[batch][row].tobytes()
+        pages[entry] = index.holding(keys[entry], content, openings[batch][row])
+        if not pages[entry]:
+            lacking[entry] = content
+    # Of several copies, the one that the list names anyway.
+    named = sorted({page for each in pages.values() for page in each}, reverse=True)
+    by_content = index.by_content | {page.content_hash: page for page in named}
+    pages |= {entry: [by_content[it]] for entry, it in lacking.items() if it in by_content}
+    misnamed = [each.id for each in lacking if not pages[each] and keys[each].id in index.by_id]
+    return Matches(pages, misnamed)
+
+
+def _first_words(hashes: Iterable[bytes]) -> Array:
+    return as_words(list(hashes))[:, 0]
+
+
+def _openings(segment: Stored, rows: Array, dense: Mapping[str, View]) -> list[Opening]:
+    if not len(rows):
+        return []
+    views = {name: segment.view(name, view, rows) for name, view in dense.items()}
+    has = {name: present(vectors) for name, vectors in views.items()}
+    return [
+        Opening(snippet, {name: views[name][at] for name in views if has[name][at]})
+        for at, snippet in enumerate(segment.strings("snippet", rows).to_pylist())
+    ]
 
 
 def _scan(
-    numbered: tuple[int, Segment], wanted: tuple[Array, Array], limits: Array
-) -> tuple[list[SeedPage], list[int]]:
+    numbered: tuple[int, Segment], wanted: _Wanted, limits: Array, dense: Mapping[str, View]
+) -> _Scanned:
     number, segment = numbered
     rows = segment.live()
-    ids, keys = segment.column("id_hash", rows)[:, 0], segment.column("url_key", rows)
-    positions = np.flatnonzero(np.isin(ids, wanted[0]) | np.isin(keys, wanted[1]))
-    hashes = [segment.column(name, rows[positions]).astype(">u8") for name in SEED_COLUMNS]
-    candidates = [
-        SeedPage(id.tobytes(), url.tobytes(), content.tobytes(), int(keys[at]), number, int(at))
-        for at, id, url, content in zip(positions, *hashes, strict=True)
-    ]
-    return candidates, np.searchsorted(ids, limits, side="right").tolist()
+    ids, keys = segment.column("id_hash", rows), segment.column("url_key", rows)
+    is_wanted = np.isin(ids[:, 0], wanted.ids) | np.isin(keys, wanted.url_keys)
+    if len(wanted.contents):  # One of each set of copies: an error page can have millions.
+        contents, firsts = np.unique(segment.column("content_hash", rows)[:, 0], return_index=True)
+        is_wanted[firsts[np.isin(contents, wanted.contents)]] = True
+    compared = np.flatnonzero(np.isin(ids[:, 0], wanted.document_ids))
+    names = (id.tobytes() for id in ids[compared].astype(">u8"))
+    return _Scanned(
+        pages_at(segment, number, rows, np.flatnonzero(is_wanted)),
+        dict(zip(names, _openings(segment, rows[compared], dense), strict=True)),
+        np.searchsorted(ids[:, 0], limits, side="right").tolist(),
+    )

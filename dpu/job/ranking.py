@@ -1,26 +1,22 @@
 """`dpu.fit`, `dpu.score` and `dpu.rank`."""
 
-import os
 import time
-from collections.abc import Iterable
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 from dpu.engine import fit as engine
 from dpu.engine.cluster import ClientLike, Cluster, using
 from dpu.engine.score import score_and_sort
 from dpu.errors import InputError, Notice, counted, listed
 from dpu.job.options import FitKeywords, FitOptions
+from dpu.job.seeds import Seeds
+from dpu.job.seeds import load_lists as load_lists
 from dpu.options import checked, suggestion
-from dpu.pages.readers.fields import id_in
-from dpu.pages.seeds import Seed, read_seeds
 from dpu.store import commits, ranking
 from dpu.store.corpus import Corpus
 from dpu.store.model import Model, read_model, write_model
 from dpu.store.model_manifest import Manifest, open_model
-from dpu.store.place import PathLike, Place, local_path
+from dpu.store.place import PathLike, Place
 from dpu.version import __version__
-
-Seeds: TypeAlias = PathLike | Iterable[str | int | os.PathLike[str]]
 
 
 def fit(
@@ -36,6 +32,7 @@ def fit(
 
     `seeds` is a file's path, or a list of ids, URLs and `Path`s of files. `exclude` names unwanted
     pages in the same way, and pages like those fall. `prior` is the share of good pages, if known.
+    Files may be click logs, weighed by `half_life` and `max_share`, or hold whole documents.
 
     By default every view is used, sparse ones with a linear kernel and dense ones with a Gaussian.
     `sample` is about how many pages the moments are taken over. `method` chooses one of the paper's
@@ -84,31 +81,6 @@ def rank(
         )
 
 
-def load_lists(
-    seeds: Seeds, exclude: Seeds | None, options: FitOptions
-) -> tuple[tuple[list[Seed], list[Seed]], list[Notice]]:
-    """The distinct seeds and excluded pages. Only the second list may be empty."""
-    if exclude is not None and options.method != "auto":
-        raise InputError(f"'exclude' needs the method 'auto', not {options.method!r}.")
-    (good, warnings), (unwanted, more) = _load(seeds), _load([] if exclude is None else exclude)
-    if not good:
-        where = local_path(seeds) if isinstance(seeds, str | os.PathLike) else "The list given"
-        raise InputError(f"{where} names no seed.")
-    return (good, unwanted), warnings + more
-
-
-def _load(given: Seeds) -> tuple[list[Seed], list[Notice]]:
-    pages, warnings = [], []
-    for item in [local_path(given)] if isinstance(given, str | os.PathLike) else given:
-        if isinstance(item, os.PathLike):
-            in_file, notices = read_seeds(local_path(item))
-            pages += in_file
-            warnings += notices
-        else:
-            pages.append(Seed(id_in({"id": item}, "id").strip()))
-    return list(dict.fromkeys(pages)), warnings
-
-
 def check_compatible(corpus: Corpus, model: Manifest) -> list[Notice]:
     """Refuse a model that cannot score this corpus, and warn of views that it will miss."""
     ours = corpus.manifest
@@ -142,10 +114,8 @@ def _fit(
             raise InputError(f"{corpus.place} has no view {name!r}{suggestion(name, list(known))}")
     order = list(dict.fromkeys(options.views or sorted(known)))
     options.check_views({name: known[name].kind == "sparse" for name in order})
-    lists, warnings = load_lists(seeds, exclude, options)
-    model = engine.fit(cluster, corpus, lists, order, options)
-    model.fit["warnings"][:0] = warnings
-    return model
+    lists = load_lists(seeds, exclude, options, corpus)
+    return engine.fit(cluster, corpus, lists, order, options).model
 
 
 def _publish(

@@ -1,0 +1,84 @@
+"""A list as rows to learn from: pages of the corpus, outside documents, and their weights."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpu.engine.matching import Keys, SeedPage, name_of
+from dpu.engine.outside import Outside
+from dpu.engine.survey import Found, pages_at
+from dpu.method.weights import seed_weights
+from dpu.pages.seeds import Document, Entry, Seed, SeedList
+
+
+@dataclass(frozen=True)
+class Known:
+    found: Found  # in the corpus
+    outside: list[SeedPage]
+    weights: dict[SeedPage, float]  # of the first of each set of copies, in order of id hash
+
+
+def known_rows(
+    listed: SeedList,
+    in_corpus: Mapping[Entry, list[SeedPage]],
+    first_batch: int,
+    max_share: float | None,
+) -> Known:
+    """The list's batches are numbered as segments from `first_batch` on."""
+    lacking = [entry for entry, pages in in_corpus.items() if not pages]
+    outside = _outside(listed, lacking, first_batch)
+    matches = {**in_corpus, **{entry: [page] for entry, page in outside.items()}}
+    found = Found(
+        sorted({page for pages in in_corpus.values() for page in pages}),
+        list(dict.fromkeys(name_of(entry) for entry in lacking if entry not in outside)),
+    )
+    others = _distinct(sorted(set(outside.values())))
+    rows = _distinct([*found.pages, *others])
+    row_of = {page.content_hash: row for row, page in enumerate(rows)}
+    clicks, is_listed = np.zeros(len(rows)), np.zeros(len(rows), bool)
+    for entry in sorted(listed.clicks, key=listed.clicks.__getitem__):  # Sums have one order.
+        for page in matches[entry]:
+            clicks[row_of[page.content_hash]] += listed.clicks[entry] / len(matches[entry])
+    is_listed[[row_of[page.content_hash] for each in listed.plain for page in matches[each]]] = True
+    weights = seed_weights(clicks, is_listed, max_share).tolist()
+    return Known(found, others, dict(zip(rows, weights, strict=True)))
+
+
+def _distinct(pages: Sequence[SeedPage]) -> list[SeedPage]:
+    """The first of each set of copies. An error page at hundreds of the URLs counts as one."""
+    firsts = {page.content_hash: page for page in reversed(pages)}
+    return sorted(firsts.values())
+
+
+def _outside(listed: SeedList, lacking: Sequence[Entry], first_batch: int) -> dict[Entry, SeedPage]:
+    """The row of each document, and of each id or URL that names just one of them."""
+    batches = [
+        pages_at(batch, number, batch.live(), batch.live())
+        for number, batch in enumerate(map(Outside, listed.batches), first_batch)
+    ]
+
+    def age(document: Document) -> tuple[int, bytes]:
+        batch, row = listed.rows[document]
+        return listed.batches[batch].columns["captured"][row], document.fingerprint
+
+    documents = sorted((entry for entry in lacking if isinstance(entry, Document)), key=age)
+    keys = {document: Keys.of(document) for document in documents}
+    # As in an ingest, the newest capture of a URL stands for all.
+    newest = {keys[each].url: each for each in documents if keys[each].url and not each.id}
+    rows: dict[Entry, SeedPage] = {}
+    named: dict[bytes | int, dict[bytes, SeedPage]] = defaultdict(dict)
+    for each in documents:
+        batch, row = listed.rows[each if each.id else newest.get(keys[each].url, each)]
+        rows[each] = page = batches[batch][row]
+        for key in keys[each].present():
+            named[key][page.content_hash] = page
+    for seed in (entry for entry in lacking if documents and isinstance(entry, Seed)):
+        wanted = Keys.of(seed).present()[
+            bool(seed.url) :
+        ]  # Beside a URL, an id may be a row number.
+        pages = next((named[key] for key in wanted if key in named), {})
+        if len(pages) == 1:
+            (rows[seed],) = pages.values()
+    return rows

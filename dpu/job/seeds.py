@@ -1,0 +1,82 @@
+"""The seeds and exclusions that a caller names, loaded for a fit."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from dpu.addresses import absolute, is_remote, is_web, name_of, shown
+from dpu.engine import walking
+from dpu.errors import InputError
+from dpu.job.options import FitOptions, IngestOptions
+from dpu.pages.readers.fields import Fields, id_in
+from dpu.pages.readers.files import format_of, reading
+from dpu.pages.seeds import Folder, Item, Lists, Seed, read_list
+from dpu.store.corpus import Corpus
+from dpu.store.place import PathLike
+
+Seeds: TypeAlias = PathLike | Iterable[str | int | os.PathLike[str]]
+
+
+def load_lists(
+    seeds: Seeds,
+    exclude: Seeds | None,
+    options: FitOptions,
+    corpus: Corpus | None = None,
+    ingest: IngestOptions | None = None,
+) -> Lists:
+    """Tables may name their fields as the `corpus` did, or as an `ingest` yet to come will."""
+    if exclude is not None and options.method != "auto":
+        raise InputError(f"'exclude' needs the method 'auto', not {options.method!r}.")
+    fields = [*fields_of(corpus), *([_planned(ingest)] if ingest else [])]
+    views = corpus.manifest.views if corpus else {}
+    dims = {name: view.dim for name, view in views.items() if view.kind == "dense"}
+    good, warnings = read_list(_items(seeds), fields, dims, half_life=options.half_life)
+    if not good.plain and not good.clicks:
+        where = shown(absolute(seeds)) if isinstance(seeds, str | os.PathLike) else "The list given"
+        causes = [warning["message"] for warning in warnings]
+        raise InputError(" ".join([f"{where} names no seed.", *causes]))
+    unwanted, more = read_list(
+        _items([] if exclude is None else exclude), fields, dims, weighs=False
+    )
+    return Lists(good, unwanted, options.max_share, warnings + more)
+
+
+def fields_of(corpus: Corpus | None) -> list[Fields]:
+    """The distinct settings with which a corpus's sources were read."""
+    if corpus is None:
+        return []
+    dense = tuple(name for name, view in corpus.manifest.views.items() if view.kind == "dense")
+    settings: list[dict[str, Any]] = [{}, *(s.fields for s in corpus.manifest.sources.values())]
+    return list(dict.fromkeys(replace(Fields(**each), vectors=dense) for each in settings))
+
+
+def _planned(ingest: IngestOptions) -> Fields:
+    names = (ingest.id_field, ingest.url_field, ingest.text_field, ingest.html_field)
+    id, url, text, html = (name or "" for name in names)
+    return Fields(id, url, text, html, tuple(ingest.vectors))
+
+
+def _items(given: Seeds) -> list[Item]:
+    """In a list, a string is a page's name, and only a path object is a file."""
+    if isinstance(given, str | os.PathLike):
+        return [_file_or_folder(absolute(given))]
+    return [
+        _file_or_folder(absolute(item))
+        if isinstance(item, os.PathLike)
+        else Seed(id_in({"id": item}, "id").strip())
+        for item in given
+    ]
+
+
+def _file_or_folder(address: str) -> str | Folder:
+    with reading(address):
+        if is_remote(address):
+            may_be_folder = not is_web(address) and format_of(name_of(address)) is None
+            is_folder = may_be_folder and walking.has_match(address, "")
+        else:
+            is_folder = Path(address).is_dir()
+        if not is_folder:
+            return address
+        return Folder(address, tuple(relative for relative, _ in walking.files(address, "")))
