@@ -87,7 +87,7 @@ def seaweedfs(folder):
             stderr=subprocess.STDOUT,
         )
     try:
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 90
         while not _made_bucket(ports["filer.port"], environment):
             starting = process.poll() is None and time.monotonic() < deadline
             assert starting, (folder / "weed.log").read_text()
@@ -101,12 +101,12 @@ def seaweedfs(folder):
                 left.unlink(missing_ok=True)
 
 
-def s3_store(address, environment):
+def s3_store(address, environment, timeout="30s"):
     """An obstore store at an s3:// address, for a test to look at or lay out objects itself."""
     return S3Store.from_url(
         address,
         config={name.lower(): value for name, value in environment.items()},
-        client_options={"allow_http": True},
+        client_options={"allow_http": True, "timeout": timeout},
         retry_config={"max_retries": 0},
     )
 
@@ -115,8 +115,10 @@ def _made_bucket(filer_port, environment):
     try:
         # A bucket is a folder of the filer, and obstore cannot make one.
         urllib3.request("POST", f"http://127.0.0.1:{filer_port}/buckets/{BUCKET}/", retries=False)
-        store = s3_store(f"s3://{BUCKET}", environment)
-        store.put("ready", b"x" * 4096)
+        store = s3_store(f"s3://{BUCKET}", environment, timeout="1s")
+        # SeaweedFS 4.18 takes one write, and stalls the rest until it has run for 15 seconds.
+        for _ in range(2):
+            store.put("ready", b"x" * 4096)
         store.delete("ready")
     except (urllib3.exceptions.HTTPError, BaseError, OSError):
         return False
