@@ -23,6 +23,10 @@ class GuardError(DpuError):
         self.summary = summary or {}
 
 
+class Cancelled(DpuError):
+    """Someone asked the run to stop."""
+
+
 class StorageError(DpuError):
     """A bucket or a web server failed, retries and all. It says nothing of the data there."""
 

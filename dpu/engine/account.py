@@ -1,14 +1,17 @@
 """The account of an ingest: what became of each record, and whether that is acceptable."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from dpu.errors import InputError, Notice, counted, listed
+from dpu.pages.page import utf8
 from dpu.pages.readers.fields import Fields
-from dpu.store.corpus import SegmentEntry
+from dpu.store.corpus import SegmentEntry, VacatedEntry
 from dpu.store.place import Place
-from dpu.store.segments import rejects_folder
+from dpu.store.rejects import rejects_folder
 
 _ERRORS_ALWAYS_ALLOWED = 10  # unless the budget is 0
 
@@ -18,6 +21,8 @@ class Account:
     """What became of some records. Its size does not depend on how many there were."""
 
     segments: list[SegmentEntry] = field(default_factory=list)
+    vacated: list[SegmentEntry] = field(default_factory=list)
+    reject_parts: list[str] = field(default_factory=list)
     vector_dims: set[tuple[str, int]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
@@ -32,6 +37,8 @@ class Account:
 
     def add(self, other: "Account") -> None:
         self.segments += other.segments
+        self.vacated += other.vacated
+        self.reject_parts += other.reject_parts
         self.vector_dims |= other.vector_dims
         self.skipped += other.skipped
         self.rejected += other.rejected
@@ -39,6 +46,18 @@ class Account:
         self.fields |= other.fields
         self.cut += other.cut
         self.empty += other.empty
+
+    def as_json(self) -> dict[str, Any]:
+        names = {utf8(name).decode() for name in self.fields}
+        return dict(_STORED.dump_python(replace(self, fields=names), mode="json"))
+
+    @staticmethod
+    def from_json(values: dict[str, Any]) -> "Account":
+        account = _STORED.validate_python(values)
+        return replace(account, vacated=[VacatedEntry(**dict(each)) for each in account.vacated])
+
+
+_STORED = TypeAdapter(Account)
 
 
 def check_account(account: Account, fields: Fields, budget: float, *, is_whole: bool) -> None:
@@ -65,7 +84,9 @@ def check_account(account: Account, fields: Fields, budget: float, *, is_whole: 
         raise InputError(f"No page has any {wanted}, nor a vector, to rank it by; {found}.")
 
 
-def tally_of(account: Account, stored: int, updated: int) -> dict[str, Any]:
+def tally_of(
+    account: Account, stored: int = 0, updated: int = 0, removed: int = 0, resumed: int = 0
+) -> dict[str, Any]:
     """read = stored + replaced + skipped + rejected. `updated` of those stored had an older row."""
     return {
         "read": account.pages + account.skipped.total() + account.rejected.total(),
@@ -74,10 +95,12 @@ def tally_of(account: Account, stored: int, updated: int) -> dict[str, Any]:
         "skipped": dict(sorted(account.skipped.items())),
         "rejected": dict(sorted(account.rejected.items())),
         "updated": updated,
+        "removed": removed,
+        "resumed": resumed,
     }
 
 
-def warnings_of(account: Account, stored: int, other_files: int, stage: Place) -> list[Notice]:
+def warnings_of(account: Account, stored: int, stage: Place) -> list[Notice]:
     rejected, replaced = account.rejected.total(), account.pages - stored
     cases = {
         "records_rejected": (
@@ -96,10 +119,6 @@ def warnings_of(account: Account, stored: int, other_files: int, stage: Place) -
         "pages_cut": (
             account.cut,
             f"{counted(account.cut, 'page')} had to be cut for length, nesting or links.",
-        ),
-        "files_ignored": (
-            other_files,
-            f"{counted(other_files, 'file')} went unread: of no known format, or not asked for.",
         ),
     }
     return [Notice(code=code, message=message) for code, (count, message) in cases.items() if count]

@@ -1,7 +1,12 @@
-"""Builds the `anchors` view: a join of every page's out-links to the pages that they name."""
+"""Keeps the `anchors` view: a join of every page's out-links to the pages that they name.
+
+A fresh page, one that is new or has other aliases, gets the sum over all live links to it. Any other
+page keeps its sums, plus the links of the pages that came, less those of the pages that went.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,51 +18,111 @@ from dpu.engine.shuffle import Shuffle
 from dpu.method.rows import Array
 from dpu.pages.features import WEB_VIEWS
 from dpu.pages.tokens import MAX_COUNT
-from dpu.store.corpus import SegmentEntry
 from dpu.store.place import Place
 from dpu.store.scratch import Scratch
 from dpu.store.segments import ANCHORS, Segment
 
-# A page keeps its commonest anchor terms, so that the web's hubs cannot swell their segment.
+# A page keeps its commonest anchor terms, so that the web's hubs cannot swell their chunk.
 MAX_TERMS = 1_000
 _BUCKET_LINKS = 1_000_000
+_MOST_FRESH = 4_000_000  # Every task holds their keys. With more, all sums are taken anew.
 _DIM = WEB_VIEWS[ANCHORS]
 
 
+@dataclass(frozen=True)
+class _Change:
+    number: int
+    now: Segment
+    before: Segment | None  # None if all its pages are fresh
+
+    def live_before(self) -> Array:
+        return self.before.live() if self.before else np.arange(0)
+
+    def fresh(self) -> Array:
+        live = self.now.live()
+        if self.before is None:
+            return live
+        fresh = np.setdiff1d(live, self.before.live())
+        if self.before.entry.aliases == self.now.entry.aliases:
+            return fresh
+        old, new = (set(zip(*each.aliases(live), strict=True)) for each in (self.before, self.now))
+        return np.union1d(fresh, np.array([row for row, _ in old ^ new], np.int64))
+
+    def addresses(self, rows: Array) -> tuple[Array, Array]:
+        """Each key by which links find one of these rows, and before it that row."""
+        keys, (at, aliases) = self.now.column("url_key", rows), self.now.aliases(rows)
+        return np.append(rows[keys != 0], at), np.append(keys[keys != 0], aliases)
+
+
 def join_anchors(
-    cluster: Cluster, segments: Sequence[Segment], stage: Place, scratch: Scratch
-) -> list[SegmentEntry]:
-    """The segments' entries, with anchors from the pages that are live now."""
-    if not any(segment.entry.links or segment.entry.anchors for segment in segments):
-        return [segment.entry for segment in segments]
+    cluster: Cluster,
+    before: Sequence[Segment],
+    segments: Sequence[Segment],
+    stage: Place,
+    scratch: Scratch,
+) -> list[Segment]:
+    """The segments, with anchors from the pages that are live now. The first were `before`."""
+    if not any(each.entry.links or each.entry.anchors for each in segments):
+        return list(segments)
+    arrived = sum(each.entry.pages for each in segments[len(before) :])
+    stayed = sum(each.entry.pages for each in segments[: len(before)] if not each.is_vacated)
+    can_add = all(each.entry.has_excess or not each.entry.anchors for each in before)
+    is_partial = can_add and arrived < min(stayed, _MOST_FRESH)
+    changes = [
+        _Change(number, now, before[number] if is_partial and number < len(before) else None)
+        for number, now in enumerate(segments)
+    ]
+    changes = [each for each in changes if not each.now.is_vacated]
+    fresh = cluster.submit(_united, cluster.start(_fresh_keys, changes)) if is_partial else None
+
     buckets = math.ceil(sum(s.entry.links + s.entry.pages for s in segments) / _BUCKET_LINKS)
-    links = Shuffle(scratch, "links", len(segments), buckets)
-    pages = Shuffle(scratch, "pages", len(segments), buckets)
-    matched = Shuffle(scratch, "matched", buckets, len(segments))
-    numbered = list(enumerate(segments))
-    cluster.map("Sending links", _send, numbered, links=links, pages=pages)
+    links = Shuffle(scratch, "links", len(changes), buckets)
+    pages = Shuffle(scratch, "pages", len(changes), buckets)
+    matched = Shuffle(scratch, "matched", buckets, len(changes))
+    numbered = list(enumerate(changes))
+    cluster.map("Sending links", _send, numbered, fresh_keys=fresh, links=links, pages=pages)
     links.exchange(cluster)
     pages.exchange(cluster)
     cluster.map("Joining links", _join, range(buckets), links=links, pages=pages, matched=matched)
     matched.exchange(cluster)
-    return cluster.map("Storing anchors", _store, numbered, matched=matched, stage=stage)
+    stored = cluster.map("Storing anchors", _store, numbered, matched=matched, stage=stage)
+    changed = {change.number: each for change, each in zip(changes, stored, strict=True)}
+    return [changed.get(number, each) for number, each in enumerate(segments)]
 
 
-def _send(numbered: tuple[int, Segment], links: Shuffle, pages: Shuffle) -> None:
-    number, segment = numbered
-    rows = segment.live()
-    keys = segment.column("url_key", rows)
-    table = pa.table({"key": keys, "segment": np.full(len(rows), number), "row": rows})
-    pages.write(number, table.filter(keys != 0), keys[keys != 0] % pages.buckets)
+def _fresh_keys(change: _Change) -> Array:
+    return change.addresses(change.fresh())[1]
 
-    targets, terms = segment.links(rows, _DIM)
+
+def _united(keys: Sequence[Array]) -> pa.Array:
+    return pa.array(np.unique(np.concatenate(keys)))
+
+
+def _send(
+    numbered: tuple[int, _Change], fresh_keys: pa.Array | None, links: Shuffle, pages: Shuffle
+) -> None:
+    """Differences travel under the complement of their key, so that one join serves both kinds."""
+    writer, change = numbered
+    segment, live, before = change.now, change.now.live(), change.live_before()
+    rows, keys = change.addresses(live)
+    keys = np.where(np.isin(rows, change.fresh()), keys, ~keys)
+    table = pa.table({"key": keys, "segment": np.full(len(rows), writer), "row": rows})
+    pages.write(writer, table, keys % pages.buckets)
+
+    _, targets, terms = segment.links(live, _DIM, to=fresh_keys)
+    parts = [(targets, terms.astype(np.int64))]
+    if fresh_keys is not None:
+        rows, targets, terms = segment.links(np.setxor1d(live, before), _DIM)
+        terms = terms.astype(np.int64)
+        terms.data *= np.repeat(np.where(np.isin(rows, live), 1, -1), np.diff(terms.indptr))
+        parts.append((~targets, terms))
     # Adding up first sends a site's menu once for the segment, not once for each page.
-    distinct, target_of_link = np.unique(targets, return_inverse=True)
-    entries = terms.tocoo()
-    sums = _add_up(target_of_link[entries.row], entries.col, entries.data, len(distinct)).tocoo()
+    distinct, target = np.unique(np.concatenate([keys for keys, _ in parts]), return_inverse=True)
+    entries = sparse.vstack([terms for _, terms in parts], format="csr").tocoo()
+    sums = _add_up(target[entries.row], entries.col, entries.data, len(distinct)).tocoo()
     keys = distinct[sums.row]
     table = pa.table({"key": keys, "term": sums.col.astype(np.int32), "count": sums.data})
-    links.write(number, table, keys % links.buckets)
+    links.write(writer, table, keys % links.buckets)
 
 
 def _join(bucket: int, links: Shuffle, pages: Shuffle, matched: Shuffle) -> None:
@@ -65,30 +130,40 @@ def _join(bucket: int, links: Shuffle, pages: Shuffle, matched: Shuffle) -> None
     keys, key_of_page = np.unique(here["key"].to_numpy(), return_inverse=True)
     incoming = incoming.filter(pc.is_in(incoming["key"], pa.array(keys)))
     key, term, count = (incoming[name].to_numpy() for name in ("key", "term", "count"))
-    by_key = _commonest(_add_up(np.searchsorted(keys, key), term, count, len(keys)))
-    entries = by_key[key_of_page].tocoo()
+    entries = _add_up(np.searchsorted(keys, key), term, count, len(keys))[key_of_page].tocoo()
     rows = here["row"].to_numpy()[entries.row].astype(np.int32)
     table = pa.table({"row": rows, "term": entries.col.astype(np.int32), "count": entries.data})
     matched.write(bucket, table, here["segment"].to_numpy()[entries.row])
 
 
-def _store(numbered: tuple[int, Segment], matched: Shuffle, stage: Place) -> SegmentEntry:
-    number, segment = numbered
-    table = matched.read(number)
-    row, term, count = (table[name].to_numpy() for name in ("row", "term", "count"))
-    return segment.with_anchors(stage, _add_up(row, term, count, segment.entry.rows))
+def _store(numbered: tuple[int, _Change], matched: Shuffle, stage: Place) -> Segment:
+    bucket, change = numbered
+    segment, table, fresh = change.now, matched.read(bucket), change.fresh()
+    parts = [tuple(table[name].to_numpy() for name in ("row", "term", "count"))]
+    if change.before is not None:
+        if not len(table) and not len(fresh):
+            return segment
+        kept = np.setdiff1d(segment.live(), fresh)
+        old = (part.tocoo() for part in segment.anchor_sums(_DIM, kept))
+        parts += [(kept[part.row], part.col, part.data) for part in old]
+    rows, terms, counts = map(np.concatenate, zip(*parts, strict=True))
+    return segment.with_anchors(stage, *_limited(_add_up(rows, terms, counts, segment.entry.rows)))
 
 
 def _add_up(rows: Array, terms: Array, counts: Array, size: int) -> sparse.csr_array:
-    """Counts summed by row and term. They stop at the largest that a view stores."""
     sums = sparse.csr_array((counts.astype(np.int64), (rows, terms)), shape=(size, _DIM))
-    sums.data = np.minimum(sums.data, MAX_COUNT).astype(np.uint16)
+    sums.eliminate_zeros()
     return sums
 
 
-def _commonest(counts: sparse.csr_array) -> sparse.csr_array:
-    for row in np.flatnonzero(np.diff(counts.indptr) > MAX_TERMS):
-        values = counts.data[counts.indptr[row] : counts.indptr[row + 1]]
+def _limited(sums: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The sums as a view, and the excess over that, without which none could be taken back."""
+    view, excess = sums.copy(), sums.copy()
+    view.data = np.minimum(view.data, MAX_COUNT).astype(np.uint16)
+    for row in np.flatnonzero(np.diff(view.indptr) > MAX_TERMS):
+        values = view.data[view.indptr[row] : view.indptr[row + 1]]
         values[np.argsort(values, kind="stable")[:-MAX_TERMS]] = 0
-    counts.eliminate_zeros()
-    return counts
+    excess.data -= view.data
+    view.eliminate_zeros()
+    excess.eliminate_zeros()
+    return view, excess

@@ -1,80 +1,93 @@
-"""The cluster that a command runs on: reaching it, running tasks, and giving them up."""
+"""The cluster that a command runs on: running tasks there, and giving them up."""
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from dask.utils import parse_bytes
 from distributed import Client, KilledWorker, Worker, as_completed, get_worker
 from distributed.client import FutureCancelledError
-from distributed.comm.addressing import get_address_host_port
 from distributed.comm.core import CommClosedError
 
-from dpu.engine.local import local_cluster
+from dpu.engine.connecting import Target, check_versions, check_visible
 from dpu.errors import DpuError, InputError
+from dpu.store import lock
+from dpu.store.commits import LOCK
 from dpu.store.place import Place, unique_name
 from dpu.store.scratch import Scratch
-from dpu.version import __version__
 
 Result = TypeVar("Result")
 
 log = logging.getLogger("dpu")
 _PAGES_TOPIC = "dpu-pages"
-_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 60
 _GRACE_SECONDS = 3
+_WORKERLESS_SECONDS = 600
 
 
 class Cluster:
-    """The caller's client, a scheduler's address, or else local workers.
+    """The caller's client, or else one that is made for the `Target` that the keywords describe.
 
     Nothing starts before the first task, so that bad input is refused at once.
     """
 
-    def __init__(
-        self,
-        client: Client | None = None,
-        *,
-        scheduler: str | None = None,
-        workers: int | None = None,
-        memory_limit: str | None = None,
-    ) -> None:
-        if scheduler is not None and (workers is not None or memory_limit is not None):
-            raise InputError(
-                "Workers and a memory limit are for a local cluster, not for a scheduler."
-            )
-        if workers is not None and workers < 1:
-            raise InputError(f"The number of workers must be at least 1, not {workers}.")
-        if memory_limit is not None:
-            _check_memory_limit(memory_limit)
-        if scheduler is not None:
-            _check_address(scheduler)
-        self._given, self._scheduler = client, scheduler
-        self._workers, self._memory_limit = workers, memory_limit
+    def __init__(self, client: Client | None = None, job: str | None = None, **target: Any) -> None:
+        """`job` is the name under which locks are taken, if a restart is to take them over."""
+        self._given, self._job, self._target = client, job, Target(**target)
         self._owned = ExitStack()
         self._token = unique_name()
+        self._awaited: Sequence[Any] = ()
+        self._stopped: DpuError | None = None
+        self._step = ""
+        self.seconds: dict[str, float] = defaultdict(float)  # spent on each step
 
     def close(self) -> None:
         """Stop what this object started, and leave what it was given."""
         self._owned.close()
 
+    @property
+    def is_own(self) -> bool:
+        """Whether its workers are started here, and end with it."""
+        return self._given is None and self._target.scheduler is None
+
     @cached_property
     def client(self) -> Client:
-        client = self._given or self._owned.enter_context(self._connect())
-        try:
-            versions = {client.run_on_scheduler(_version), *client.run(_version).values()}
-        except ImportError as error:
-            raise InputError(
-                f"The scheduler and every worker need dpu installed: {error}."
-            ) from None
-        if others := versions - {__version__}:
-            raise InputError(f"The cluster runs dpu {others.pop()}, and this is dpu {__version__}.")
+        client = self._given or self._target.connect(self._owned)
         if not client.nthreads():
             log.info("The scheduler has no workers yet; waiting for some")
+            deadline = time.monotonic() + _WORKERLESS_SECONDS
+            while not client.nthreads():
+                self.check_wanted()
+                if time.monotonic() > deadline:
+                    raise DpuError(f"No worker came within {_WORKERLESS_SECONDS} seconds.")
+                time.sleep(0.2)
+        check_versions(client)
         return client
+
+    def check_visible(self, addresses: Sequence[str], *, to_write: bool = False) -> None:
+        if not self.is_own:
+            check_visible(self.client, addresses, to_write=to_write)
+
+    @contextmanager
+    def holding(self, place: Place, kind: str) -> Iterator[lock.Holder]:
+        """Hold the lock on a corpus or ranking. If it is cancelled or lost, the work here ends."""
+        with lock.locked(place, kind, self._stop, lambda: self._step, self._job) as holder:
+            self.check_visible([str(place / LOCK)], to_write=True)
+            yield holder
+
+    def check_wanted(self) -> None:
+        if self._stopped:
+            raise self._stopped
+
+    def _stop(self, reason: DpuError) -> None:
+        """From another thread."""
+        self._stopped = reason
+        with suppress(Exception):
+            if awaited := list(self._awaited):
+                self.client.cancel(awaited)
 
     @property
     def threads(self) -> int:
@@ -106,8 +119,10 @@ class Cluster:
     def finished(self, label: str, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         """Each future and its result as it arrives, with progress. The first failure ends all."""
         done = pages = 0
+        started, self._awaited = time.monotonic(), futures
 
         def report() -> None:
+            self._step = f"{label}: {done} of {len(futures)} tasks"
             log.debug(
                 "%s: %d/%d",
                 label,
@@ -125,6 +140,7 @@ class Cluster:
 
         self.client.subscribe_topic(_PAGES_TOPIC, count_pages)
         try:
+            self.check_wanted()
             report()
             for future, result in as_completed(futures, loop=self.client.loop, with_results=True):
                 if isinstance(result, FutureCancelledError):
@@ -135,8 +151,11 @@ class Cluster:
         except BaseException:
             with suppress(Exception):
                 self.client.cancel(list(futures))
+            self.check_wanted()
             raise
         finally:
+            self._awaited = ()
+            self.seconds[label] += time.monotonic() - started
             with suppress(Exception):
                 self.client.unsubscribe_topic(_PAGES_TOPIC)
 
@@ -167,18 +186,6 @@ class Cluster:
 
     def _key(self, function: Callable[..., Any]) -> str:
         return f"{function.__name__.strip('_')}-{self._token}{unique_name()}"
-
-    def _connect(self) -> Client:
-        if self._scheduler is None:
-            log.info("Starting a local cluster")
-            workers = self._owned.enter_context(local_cluster(self._workers, self._memory_limit))
-            return Client(workers, set_as_default=False)
-        try:
-            return Client(self._scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except TypeError as error:  # such as TLS without certificates in Dask's configuration
-            raise InputError(f"Cannot connect to {self._scheduler}: {error}") from None
-        except OSError:
-            raise InputError(f"No Dask scheduler answers at {self._scheduler}.") from None
 
 
 # The command line and job files pass a Cluster, to choose a scheduler or a number of workers.
@@ -225,27 +232,5 @@ def _opened(box: _Box) -> Any:
     return box.value
 
 
-def _version() -> str:
-    return __version__
-
-
 def _is_running(token: str, dask_worker: Worker) -> bool:
     return any(token in str(key) for key in dask_worker.active_keys)
-
-
-def _check_address(address: str) -> None:
-    try:
-        get_address_host_port(address)
-    except (ValueError, LookupError):
-        raise InputError(
-            f"{address!r} is not a scheduler's address, such as tcp://host:8786."
-        ) from None
-
-
-def _check_memory_limit(limit: str) -> None:
-    with suppress(ValueError):
-        if parse_bytes(limit) >= 5 * 10**8:
-            return
-    raise InputError(
-        f"The memory limit must be a size of 500MB or more, such as 2GB, not {limit!r}."
-    )

@@ -1,107 +1,126 @@
 """Leaves one row for each id: a join of all segments by id hash, and a mask for the losers.
 
 Within one ingest the newest capture wins, then a page with content over one without, and then the
-higher content hash. That winner replaces the page that an earlier ingest stored, unless both have
-capture times and the stored one is newer. The order of files never decides.
+higher content hash. That winner replaces the one of earlier ingests, unless both have capture times
+and the earlier one's is newer. The order of files never decides. A row that says its address is
+vacated competes like a page.
+
+A mirror keeps its losers in reserve, and they compete again, since a winner's file may go.
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from dpu.engine.cluster import Cluster
+from dpu.engine.origins import Stale
 from dpu.engine.shuffle import Shuffle
 from dpu.method.rows import Array
 from dpu.pages.features import NO_TIME
-from dpu.store.corpus import SegmentEntry, View
+from dpu.store.corpus import View
 from dpu.store.place import Place
 from dpu.store.scratch import Scratch
 from dpu.store.segments import Segment
 
 _BUCKET_ROWS = 2_000_000
 _PRECEDENCE = (
-    "id0",
-    "id1",
-    "is_new",
-    "captured",
-    "has_content",
-    "content0",
-    "content1",
-    "record",
-    "segment",
-    "row",
+    *("id0", "id1", "is_current", "version", "captured"),
+    *("is_page", "has_content", "content0", "content1", "record", "segment", "row"),
 )
 
 
+@dataclass(frozen=True)
+class Contest:
+    version: int  # of this ingest
+    mirror: bool
+    stale: Stale | None
+    views: Mapping[str, View]
+    stage: Place
+
+    def rows_of(self, number: int, segment: Segment) -> tuple[Array, Array]:
+        """The rows that take part, and which of those have a file that is still as it was."""
+        rows = np.union1d(segment.live(), segment.reserved()) if self.mirror else segment.live()
+        is_stale = self.stale.among(number, segment, rows) if self.stale else False
+        return rows, np.ones(len(rows), bool) & ~np.asarray(is_stale)
+
+
 def mask_duplicates(
-    cluster: Cluster,
-    segments: Sequence[Segment],
-    first_new: int,
-    views: Mapping[str, View],
-    stage: Place,
-    scratch: Scratch,
-) -> list[SegmentEntry]:
-    """The segments' new entries. Those from `first_new` on belong to this ingest."""
-    buckets = math.ceil(sum(segment.entry.pages for segment in segments) / _BUCKET_ROWS)
+    cluster: Cluster, segments: Sequence[Segment], contest: Contest, scratch: Scratch
+) -> tuple[list[Segment], int]:
+    """The segments as masked, and how many stored pages gave way to one of this ingest."""
+    rows = sum(segment.entry.pages + segment.entry.reserved for segment in segments)
+    buckets = math.ceil(max(rows, 1) / _BUCKET_ROWS)
     by_id = Shuffle(scratch, "by-id", len(segments), buckets)
     losers = Shuffle(scratch, "losers", buckets, len(segments))
     numbered = list(enumerate(segments))
-    cluster.map("Matching ids", _send_ids, numbered, first_new=first_new, by_id=by_id)
+    cluster.map("Matching ids", _send_ids, numbered, contest=contest, by_id=by_id)
     by_id.exchange(cluster)
-    if not any(
-        cluster.map("Finding duplicates", _send_losers, range(buckets), by_id=by_id, losers=losers)
-    ):
-        return [segment.entry for segment in segments]
+    shared = {"by_id": by_id, "losers": losers, "version": contest.version}
+    counts = cluster.map("Finding duplicates", _send_losers, range(buckets), **shared)
+    lost, updated = np.sum(counts, axis=0).tolist()
+    may_return = contest.mirror and any(segment.entry.reserved for segment in segments)
+    if not (lost or contest.stale or may_return):
+        return list(segments), 0
     losers.exchange(cluster)
-    return cluster.map(
-        "Masking duplicates", _mask, numbered, losers=losers, views=views, stage=stage
-    )
+    return cluster.map("Masking", _mask, numbered, contest=contest, losers=losers), updated
 
 
-def _send_ids(numbered: tuple[int, Segment], first_new: int, by_id: Shuffle) -> None:
+def _send_ids(numbered: tuple[int, Segment], contest: Contest, by_id: Shuffle) -> None:
     number, segment = numbered
-    rows = segment.live()
-    ids, content = segment.column("id_hash", rows), segment.column("content_hash", rows)
+    rows, is_current = contest.rows_of(number, segment)
+    ids, is_page = segment.column("id_hash", rows), not segment.is_vacated
+    content = segment.column("content_hash", rows) if is_page else ids
     values = (
         *ids.T,
-        np.full(len(rows), number >= first_new),
+        is_current,
+        segment.column("version", rows),
         segment.column("captured", rows),
+        np.full(len(rows), is_page),
         (content != ids).any(axis=1),
         *content.T,
-        segment.column("record_hash", rows),
+        segment.column("record_hash" if is_page else "moved_to", rows),
         np.full(len(rows), number, np.int32),
         rows.astype(np.int32),
+        np.isin(rows, segment.live()),
     )
-    by_id.write(number, pa.table(list(values), names=_PRECEDENCE), ids[:, 1] % by_id.buckets)
+    table = pa.table(list(values), names=(*_PRECEDENCE, "is_live"))
+    by_id.write(number, table, ids[:, 1] % by_id.buckets)
 
 
-def _send_losers(bucket: int, by_id: Shuffle, losers: Shuffle) -> int:
+def _send_losers(bucket: int, by_id: Shuffle, losers: Shuffle, version: int) -> tuple[int, int]:
     table = by_id.read(bucket)
     hashes = table["id0"].to_numpy()
     ordered = np.sort(hashes)
     table = table.filter(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
     table = table.sort_by([(name, "ascending") for name in _PRECEDENCE])
-    lost = table.filter(_loses(table)) if len(table) else table
+    winner = _winners(table) if len(table) else np.arange(0)
+    loses = winner != np.arange(len(table))
+    is_page, is_live = (table[name].to_numpy() for name in ("is_page", "is_live"))
+    is_new = table["version"].to_numpy() == version
+    lost = table.filter(loses)
     losers.write(bucket, lost.select(["row"]), lost["segment"].to_numpy())
-    return len(lost)
+    return len(lost), int((loses & is_page & is_live & ~is_new & (is_page & is_new)[winner]).sum())
 
 
-def _loses(table: pa.Table) -> Array:
-    """Of rows in order of precedence, those that are not their id's winner."""
-    id0, id1, is_new, captured = (table[name].to_numpy() for name in _PRECEDENCE[:4])
-    first = np.flatnonzero(np.append(True, (id0[1:] != id0[:-1]) | (id1[1:] != id1[:-1])))
-    last = np.append(first[1:], len(table)) - 1
-    stays = ~is_new[first] & (captured[last] != NO_TIME) & (captured[first] > captured[last])
-    loses = np.ones(len(table), bool)
-    loses[np.where(stays, first, last)] = False
-    return loses
+def _winners(table: pa.Table) -> Array:
+    """For rows in order of precedence, where the winner of each one's id is."""
+    id0, id1, is_current, version, captured = (table[name].to_numpy() for name in _PRECEDENCE[:5])
+    id = np.cumsum(np.append(0, (id0[1:] != id0[:-1]) | (id1[1:] != id1[:-1])))
+    differs = (np.diff(id) != 0) | (version[1:] != version[:-1]) | np.diff(is_current)
+    best = np.flatnonzero(np.append(differs, True))  # of each id in each ingest
+    # A capture without a time replaces all before it. After that the newest one wins.
+    era = np.cumsum(captured[best] == NO_TIME)
+    best = best[np.lexsort((captured[best], era, is_current[best], id[best]))]
+    winners: Array = best[np.append(np.diff(id[best]) != 0, True)][id]
+    return winners
 
 
-def _mask(
-    numbered: tuple[int, Segment], losers: Shuffle, views: Mapping[str, View], stage: Place
-) -> SegmentEntry:
+def _mask(numbered: tuple[int, Segment], contest: Contest, losers: Shuffle) -> Segment:
     number, segment = numbered
-    rows = np.sort(losers.read(number)["row"].to_numpy())
-    return segment.masking(stage, rows, views) if len(rows) else segment.entry
+    rows, is_current = contest.rows_of(number, segment)
+    loses = np.isin(rows, losers.read(number)["row"].to_numpy())
+    reserved = rows[is_current & loses] if contest.mirror else segment.reserved()
+    return segment.keeping(contest.stage, rows[is_current & ~loses], reserved, contest.views)

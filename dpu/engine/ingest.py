@@ -1,140 +1,216 @@
-"""An ingest: find the files, read them into segments, settle duplicates, join anchors, commit."""
+"""An ingest: find what changed, read it into segments, settle those with the old ones, commit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import xxhash
 
 from dpu.engine import sources
 from dpu.engine.account import Account, check_account, tally_of, warnings_of
 from dpu.engine.anchors import join_anchors
+from dpu.engine.changes import Changes, compare
 from dpu.engine.cluster import Cluster
-from dpu.engine.duplicates import mask_duplicates
+from dpu.engine.compaction import compact
+from dpu.engine.deleting import delete
+from dpu.engine.duplicates import Contest, mask_duplicates
+from dpu.engine.origins import Stale, match_origins
+from dpu.engine.readiness import check_reading
 from dpu.engine.reading import Destination, read_sources
-from dpu.engine.roots import Root
+from dpu.engine.redirects import follow_redirects
+from dpu.engine.resuming import resume
+from dpu.engine.roots import Root, address_of
 from dpu.engine.shares import share_out
-from dpu.engine.sources import Found, Listing
-from dpu.errors import InputError, Notice
+from dpu.errors import InputError, LockedError, Notice, counted, listed
 from dpu.pages import FEATURE_VERSION
 from dpu.pages.features import WEB_VIEWS
 from dpu.pages.page import utf8
 from dpu.pages.readers.fields import Fields
-from dpu.pages.readers.files import SourceFile
+from dpu.pages.seeds import Seed
+from dpu.store import commits, progress
 from dpu.store import corpus as corpora
-from dpu.store.corpus import Corpus, Manifest, SegmentEntry, SourceEntry, View
-from dpu.store.place import Place, unique_name
+from dpu.store.corpus import Corpus, Manifest, SourceEntry, VacatedEntry, View
+from dpu.store.place import Place, dated_name, unique_name
+from dpu.store.rejects import keep_rejects
 from dpu.store.segments import Segment
+from dpu.version import code_version
+
+# After bad input a smaller ingest leaves nothing. A larger one keeps its work for the next try.
+_WORTH_KEEPING = 10**9
+_ROOTS_CHECKED = 20
 
 
-@dataclass
-class _Changes:
-    files: list[SourceFile] = field(default_factory=list)
-    listings: list[Listing] = field(default_factory=list)
-    entries: dict[str, SourceEntry] = field(default_factory=dict)  # for the manifest
-    skipped: int = 0
+@dataclass(frozen=True)
+class Request:
+    roots: Sequence[Root]
+    fields: Fields
+    segment_rows: int
+    error_budget: float
+    mirror: bool = False
+    delete: Sequence[Seed] = ()
 
-    def record(self, known: dict[str, SourceEntry], source: str | Root, entry: SourceEntry) -> bool:
-        """Note a source as it is now, and say whether it must be read."""
-        if known.get(_key(source)) == entry:
-            self.skipped += 1
-            return False
-        self.entries[_key(source)] = entry
-        return True
+    @cached_property
+    def deleted(self) -> str | None:
+        names = sorted({f"{page.name}\0{page.url}" for page in self.delete})
+        return xxhash.xxh3_128_hexdigest(utf8("\n".join(names))) if names else None
+
+    def is_met(self, before: Corpus, changes: Changes) -> bool:
+        has_new_list = self.deleted != before.manifest.deleted and (self.deleted or self.mirror)
+        return changes.is_empty and not has_new_list
 
 
-def ingest(
-    cluster: Cluster,
-    roots: Sequence[Root],
-    place: Place,
-    fields: Fields,
-    segment_rows: int,
-    error_budget: float,
-) -> tuple[Corpus, dict[str, Any]]:
-    """Commit a new version, unless every source is unchanged. Return the corpus and a summary."""
-    before = Corpus.open_to_extend(place)
+def open_to_extend(place: Place) -> Corpus | None:
+    """The version that an ingest starts from, or None if it will be the first."""
+    commits.check_writable(place, Manifest.kind)
+    before = Corpus.open(place) if commits.latest_version(place) else None
     if before and before.manifest.feature_version != FEATURE_VERSION:
         raise InputError(
             f"{place} has features of version {before.manifest.feature_version}, and this dpu "
             f"makes version {FEATURE_VERSION}; the two cannot be mixed."
         )
-    old = before.manifest.segments if before else []
-    known = before.manifest.sources if before else {}
-    with corpora.staging(place) as stage:
-        with cluster.writing(stage) as scratch:
-            found = cluster.map("Finding files", sources.find, roots, scratch=scratch)
-            changes = _changed(found, known, fields)
-            if before and not changes.entries:
-                stage.remove()
-                return before, {"changed": False, **tally_of(Account(), 0, 0), "warnings": []}
-            tasks = list(enumerate(share_out(changes.files, changes.listings, cluster.threads)))
-            to = Destination(place, stage, scratch, segment_rows)
-            account = Account()
-            for share in cluster.map("Reading pages", read_sources, tasks, fields=fields, to=to):
-                account.add(share)
-            check_account(account, fields, error_budget, is_whole=not changes.skipped)
-            views = _views(account, before)
+    return before
 
-            segments = [Segment(place, entry) for entry in (*old, *account.segments)]
-            entries = mask_duplicates(cluster, segments, len(old), views, stage, scratch)
-            stored = _pages(entries[len(old) :])
-            tally = tally_of(account, stored, _pages(old) - _pages(entries[: len(old)]))
-            segments = [Segment(place, entry) for entry in entries if entry.pages]
-            entries = join_anchors(cluster, segments, stage, scratch)
-        if account.rejected["unreadable_file"]:  # Mending a permission changes no fingerprint.
-            for each in found:
-                if each.listings:
-                    changes.entries.pop(_key(each.root), None)
-        manifest = Manifest(
-            feature_version=FEATURE_VERSION,
-            identity=before.manifest.identity if before else unique_name(),
-            commit=place.path_to(stage),
-            views={n: v for n, v in views.items() if any(e.view_pages.get(n) for e in entries)},
-            segments=entries,
-            sources=known | changes.entries,
-            account=tally,
-        )
-        corpus = corpora.commit(place, before, manifest)
-    warnings = warnings_of(account, stored, sum(each.other_files for each in found), stage)
-    warnings += _html_collisions(found, known, tally)
-    return corpus, {"changed": True, **tally, "warnings": warnings}
+
+def ingest(cluster: Cluster, request: Request, place: Place) -> tuple[Corpus, dict[str, Any]]:
+    """Commit a new version, unless nothing has changed. Return the corpus and a summary."""
+    with cluster.holding(place, Manifest.kind):
+        cluster.check_visible([address_of(root) for root in request.roots[:_ROOTS_CHECKED]])
+        before = open_to_extend(place)
+        version = before.version + 1 if before else 1
+        basis = repr((code_version(), version, request.fields, request.mirror))
+        begun = progress.Progress.of(place, xxhash.xxh3_64_hexdigest(utf8(basis)))
+        size = _WORTH_KEEPING if begun.tasks() else 0
+
+        def keeps(error: BaseException) -> bool:
+            is_worth_it = size >= _WORTH_KEEPING or not isinstance(error, InputError)
+            # The lock's new holder may be using the stage.
+            if isinstance(error, LockedError) or (is_worth_it and begun.tasks()):
+                return True
+            progress.forget(place)
+            return False
+
+        with commits.staging(place, Manifest.kind, place.path_to(begun.stage), keeps) as stage:
+            with cluster.writing(stage) as scratch:
+                found = cluster.map("Finding files", sources.find, request.roots, scratch=scratch)
+                stored = before.manifest if before else None
+                changes = compare(found, stored, request.fields, mirror=request.mirror)
+                size = max(size, changes.size)
+                if before and request.is_met(before, changes):
+                    progress.forget(place)
+                    stage.remove()
+                    return before, {"changed": False, **tally_of(Account()), "warnings": []}
+                to = Destination(place, begun, scratch, version, request.segment_rows)
+                manifest, warnings = _extend(cluster, request, before, changes, to)
+            cluster.check_wanted()
+            corpus = corpora.commit(place, before, manifest)
+        progress.forget(place)
+    if others := sum(each.other_files for each in found):
+        message = f"{counted(others, 'file')} went unread: of no known format, or not asked for."
+        warnings.append(Notice(code="files_ignored", message=message))
+    return corpus, {"changed": True, **manifest.account, "warnings": warnings}
+
+
+def _extend(
+    cluster: Cluster, request: Request, before: Corpus | None, changes: Changes, to: Destination
+) -> tuple[Manifest, list[Notice]]:
+    entries = [*before.manifest.segments, *before.manifest.vacated] if before else []
+    if request.mirror and before and not before.manifest.is_mirror:
+        entries = []  # All is read again.
+    old = [Segment(to.corpus, entry) for entry in entries]
+    account, stale, resumed = _read(cluster, request, old, changes, to)
+    views = _views(account, before)
+
+    segments = old + [Segment(to.corpus, each) for each in (*account.segments, *account.vacated)]
+    contest = Contest(to.version, request.mirror, stale, views, to.stage)
+    segments, updated = mask_duplicates(cluster, segments, contest, to.scratch)
+    stored = _pages(segments[len(old) :])
+    warnings = warnings_of(account, stored, to.stage)
+    if request.delete:
+        segments, unmatched = delete(cluster, segments, request.delete, views, to.stage)
+        if unmatched and not (before and before.manifest.deleted == request.deleted):
+            message = f"{counted(len(unmatched), 'page')} to delete matched none: "
+            warnings.append(
+                Notice(code="delete_unmatched", message=f"{message}{listed(unmatched)}.")
+            )
+    if not _pages(segments):
+        raise InputError(f"That would leave no page in {to.corpus}, so nothing was changed.")
+    removed = (before.manifest.pages if before else 0) + stored - updated - _pages(segments)
+    tally = tally_of(account, stored, updated, max(removed, 0), resumed)
+    warnings += _html_collisions(changes, before, tally)
+
+    segments = follow_redirects(cluster, segments, to.stage, to.scratch)
+    segments = join_anchors(cluster, old, segments, to.stage, to.scratch)
+    # New segments wait for the next ingest, so that a first one writes its pages only once.
+    compacted = compact(
+        cluster, segments[: len(old)], views, to.stage, to.segment_rows, mirror=request.mirror
+    )
+    entries = [each.entry for each in (*compacted, *segments[len(old) :])]
+    entries = [entry for entry in entries if entry.pages or entry.reserved]
+    known = before.manifest.sources if before and not request.mirror else {}
+    manifest = Manifest(
+        feature_version=FEATURE_VERSION,
+        identity=before.manifest.identity if before else unique_name(),
+        commit=to.corpus.path_to(to.stage),
+        views={n: view for n, view in views.items() if any(e.view_pages.get(n) for e in entries)},
+        idle_views={
+            n: view
+            for n, view in views.items()
+            if n not in WEB_VIEWS
+            and not any(e.view_pages.get(n) for e in entries)
+            and any(e.reserved and n in e.view_pages for e in entries)
+        },
+        segments=[entry for entry in entries if not isinstance(entry, VacatedEntry)],
+        vacated=[entry for entry in entries if isinstance(entry, VacatedEntry)],
+        sources=known | changes.entries | _to_try_again(changes, account),
+        is_mirror=request.mirror,
+        deleted=request.deleted,
+        account=tally,
+    )
+    return manifest, warnings
+
+
+def _read(
+    cluster: Cluster, request: Request, old: Sequence[Segment], changes: Changes, to: Destination
+) -> tuple[Account, Stale | None, int]:
+    """The account, a mirror's stale rows, and how many pages an earlier try had read."""
+    listings, stale = match_origins(cluster, old, changes, to.scratch, mirror=request.mirror)
+    account, files, begun = resume(cluster, to.progress, changes.entries, changes.files, listings)
+    resumed, attempt = account.pages, dated_name()
+    shares = share_out(files, begun, cluster.threads)
+    check_reading(cluster, shares)
+    tasks = [(f"{attempt}-{number:06d}.json", share) for number, share in enumerate(shares)]
+    for share in cluster.map("Reading pages", read_sources, tasks, fields=request.fields, to=to):
+        account.add(share)
+    is_whole = changes.is_whole and bool(request.roots) and not (old and account.vacated)
+    check_account(account, request.fields, request.error_budget, is_whole=is_whole)
+    keep_rejects(to.stage, account.reject_parts)
+    return account, stale, resumed
+
+
+def _to_try_again(changes: Changes, account: Account) -> dict[str, SourceEntry]:
+    """Mending a permission changes no fingerprint."""
+    folders = [each.source for each in changes.listings if account.rejected["unreadable_file"]]
+    return dict.fromkeys(folders, SourceEntry(fingerprint="incomplete", fields={}, is_folder=True))
 
 
 def _html_collisions(
-    found: Sequence[Found], known: dict[str, SourceEntry], tally: dict[str, Any]
+    changes: Changes, before: Corpus | None, tally: dict[str, Any]
 ) -> list[Notice]:
-    folders = {_key(each.root) for each in found if each.listings}
+    folders = {each.source for each in (*changes.listings, *changes.unchanged_listings)}
     within = tally["replaced"] and len(folders) > 1
-    across = tally["updated"] and folders - known.keys()
+    across = tally["updated"] and before and folders - before.manifest.sources.keys()
     message = (
         "An HTML file's id is its path within the folder given, so files of different folders "
         "may have replaced each other; give the folder that holds them all."
     )
-    return [Notice(code="html_ids_collide", message=message)] if within or across else []
-
-
-def _changed(found: Sequence[Found], known: dict[str, SourceEntry], fields: Fields) -> _Changes:
-    """What is new, has changed, or was read with other fields."""
-    default = asdict(Fields())
-    settings = {role: name for role, name in asdict(fields).items() if name != default[role]}
-    changes = _Changes()
-    files = {file.path: file for each in found for file in each.files}
-    for file in files.values():
-        entry = SourceEntry(fingerprint=file.fingerprint, fields=settings)
-        if changes.record(known, file.path, entry):
-            changes.files.append(file)
-    for each in found:
-        entry = SourceEntry(fingerprint=f"{each.documents_fingerprint:016x}", fields={})
-        if each.listings and changes.record(known, each.root, entry):
-            changes.listings += each.listings
-    return changes
-
-
-def _key(source: str | Root) -> str:
-    return utf8(str(source)).decode()
+    collide = within or (across and not changes.gone)
+    return [Notice(code="html_ids_collide", message=message)] if collide else []
 
 
 def _views(account: Account, before: Corpus | None) -> dict[str, View]:
     views = {name: View(kind="sparse", dim=dim) for name, dim in WEB_VIEWS.items()}
-    views |= before.manifest.views if before else {}
+    views |= before.manifest.views | before.manifest.idle_views if before else {}
     for name, dim in sorted(account.vector_dims):
         if views.setdefault(name, View(kind="dense", dim=dim)).dim != dim:
             raise InputError(
@@ -143,5 +219,5 @@ def _views(account: Account, before: Corpus | None) -> dict[str, View]:
     return views
 
 
-def _pages(entries: Sequence[SegmentEntry]) -> int:
-    return sum(entry.pages for entry in entries)
+def _pages(segments: Sequence[Segment]) -> int:
+    return sum(segment.entry.pages for segment in segments if not segment.is_vacated)

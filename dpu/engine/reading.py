@@ -1,101 +1,137 @@
 """The task that turns a share of the sources into segments, and its account of every record."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from dpu.engine.account import Account
 from dpu.engine.cluster import report_pages
+from dpu.engine.resuming import span_of
 from dpu.engine.shares import Work
 from dpu.engine.sources import Listing
 from dpu.pages import features
-from dpu.pages.page import Outcome, Page, Rejected, Skipped, utf8
+from dpu.pages.page import Outcome, Page, Rejected, Skipped, Vacated, utf8
 from dpu.pages.readers import documents, formats
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import status_of
 from dpu.remote.stream import changed
-from dpu.store import segments
 from dpu.store.place import Place
+from dpu.store.progress import Checkpoint, Progress, Span
+from dpu.store.rejects import write_rejects
 from dpu.store.scratch import Scratch
+from dpu.store.segments import write_segment
 
-_SEGMENT_BYTES = 128 * 2**20
-_REJECTS_IN_A_PART = 50_000
+SEGMENT_BYTES = 128 * 2**20
+_OTHER_BYTES = 1000  # that a rejected record or a vacated address holds, about
+_PAGES_BETWEEN_LOOKS = 2048
 
 
 @dataclass(frozen=True)
 class Destination:
     corpus: Place
-    stage: Place
+    progress: Progress
     scratch: Scratch
+    version: int
     segment_rows: int
 
-
-def read_sources(task: tuple[int, list[Work]], fields: Fields, to: Destination) -> Account:
-    """Holds one segment's pages at a time, however large the share is."""
-    number, share = task
-    account = Account()
-    pages: list[Page] = []
-    rejects: list[Rejected] = []
-    size = 0
-    for work in share:
-        for outcome in _outcomes(work, fields, account.fields, to.scratch):
-            if isinstance(outcome, Page):
-                pages.append(outcome)
-                size += outcome.size
-                if len(pages) >= to.segment_rows or size >= _SEGMENT_BYTES:
-                    _store_pages(pages, account, to)
-                    pages, size = [], 0
-            elif isinstance(outcome, Skipped):
-                account.skipped[outcome.reason] += 1
-            else:
-                rejects.append(outcome)
-                account.rejected[outcome.reason] += 1
-                account.first_reject = account.first_reject or _describe(outcome)
-                if len(rejects) >= _REJECTS_IN_A_PART:
-                    _store_rejects(rejects, f"{number}-{account.rejected.total()}", to)
-                    rejects = []
-    if pages:
-        _store_pages(pages, account, to)
-    if rejects:
-        _store_rejects(rejects, f"{number}-{account.rejected.total()}", to)
-    return account
+    @property
+    def stage(self) -> Place:
+        return self.progress.stage
 
 
-def _outcomes(work: Work, fields: Fields, seen: set[str], scratch: Scratch) -> Iterator[Outcome]:
-    scratch.check_open()
+def read_sources(task: tuple[str, Sequence[Work]], fields: Fields, to: Destination) -> Account:
+    """Holds one segment's pages at a time, however large the share is.
+
+    A checkpoint follows each segment, so a task that is run again goes on from there.
+    """
+    name, share = task
+    saved = to.progress.read(name)
+    spans = saved.spans if saved else []
+    held = _Held(Account.from_json(saved.account) if saved else Account())
+    done: list[Span] = []
+    for number, work in enumerate(share):
+        after = spans[number].until if number < len(spans) else work.after
+        if after is not None:
+            for position, outcome in _outcomes(replace(work, after=after), fields, held, to):
+                held.add(outcome)
+                is_full = len(held.pages) >= to.segment_rows or held.size >= SEGMENT_BYTES
+                if is_full and position is not None:
+                    _store(held, name, [*done, span_of(work, position)], to)
+        done.append(span_of(work, None))
+    _store(held, name, done, to)
+    return held.account
+
+
+@dataclass
+class _Held:
+    """What has been read since the last checkpoint, and the account up to now."""
+
+    account: Account
+    pages: list[Page] = field(default_factory=list)
+    vacated: list[Vacated] = field(default_factory=list)
+    rejects: list[Rejected] = field(default_factory=list)
+    size: int = 0
+
+    def add(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Page):
+            self.pages.append(outcome)
+            self.size += outcome.size
+        elif isinstance(outcome, Skipped):
+            self.account.skipped[outcome.reason] += 1
+            if isinstance(outcome, Vacated):
+                self.vacated.append(outcome)
+                self.size += _OTHER_BYTES
+        else:
+            self.rejects.append(replace(outcome, detail=outcome.detail[:500]))
+            self.size += _OTHER_BYTES
+            self.account.rejected[outcome.reason] += 1
+            self.account.first_reject = self.account.first_reject or _describe(outcome)
+
+
+def _outcomes(
+    work: Work, fields: Fields, held: _Held, to: Destination
+) -> Iterator[tuple[int | None, Outcome]]:
+    """Each with the position from which reading can go on, if it has one."""
     if isinstance(work, Listing):
-        yield from documents.read(work.folder, work.paths(scratch))
+        to.scratch.check_open()
+        paths = work.paths(to.scratch)[work.after + 1 :]
+        yield from enumerate(documents.read(work.folder, paths), work.after + 1)
         return
-    file = work.file
-    yield from formats.read(work, fields, seen)
-    if status_of(file.address).fingerprint != file.fingerprint:
-        raise changed(file.path)
+    for count, outcome in enumerate(formats.read(work, fields, held.account.fields)):
+        if count % _PAGES_BETWEEN_LOOKS == 0:
+            to.scratch.check_open()
+        origin = outcome.origin if isinstance(outcome, Page | Rejected | Vacated) else None
+        yield origin and origin.position, outcome
+    if status_of(work.file.address).fingerprint != work.file.fingerprint:
+        raise changed(work.file.path)
 
 
-def _store_pages(pages: list[Page], account: Account, to: Destination) -> None:
-    batch = features.extract(pages)
+def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
+    account, pages = held.account, held.pages
     to.scratch.check_open()
-    entry = segments.write_segment(to.corpus, to.stage, batch.columns, batch.views, batch.links)
-    account.segments.append(entry)
-    account.vector_dims |= {
-        (name, rows.shape[1])
-        for name, rows in batch.views.items()
-        if name not in features.WEB_VIEWS
-    }
-    account.cut += sum(page.is_cut for page in pages)
-    account.empty += sum(
-        not page.text and page.links is None and not page.vectors for page in pages
-    )
+    if pages:
+        batch = features.extract(pages)
+        account.segments.append(
+            write_segment(to.corpus, to.stage, batch.columns, batch.views, batch.links, to.version)
+        )
+        vectors = batch.views.keys() - features.WEB_VIEWS.keys()
+        account.vector_dims |= {(name, batch.views[name].shape[1]) for name in vectors}
+        account.cut += sum(page.is_cut for page in pages)
+        account.empty += sum(not p.text and p.links is None and not p.vectors for p in pages)
+    if held.vacated:
+        columns = features.vacancies(held.vacated)
+        account.vacated.append(write_segment(to.corpus, to.stage, columns, {}, {}, to.version))
+    if held.rejects:
+        rows = [
+            (utf8(r.origin.source), r.origin.position, r.reason, utf8(r.detail))
+            for r in held.rejects
+        ]
+        account.reject_parts.append(write_rejects(to.stage, rows))
+    to.scratch.check_open()
+    to.progress.write(task, Checkpoint(spans=spans, account=account.as_json()))
     report_pages(len(pages))
-
-
-def _store_rejects(rejects: list[Rejected], name: str, to: Destination) -> None:
-    to.scratch.check_open()
-    rows = [
-        (utf8(r.origin.source), r.origin.position, r.reason, utf8(r.detail[:500])) for r in rejects
-    ]
-    segments.write_rejects(to.stage, name, rows)
+    held.pages, held.vacated, held.rejects, held.size = [], [], [], 0
 
 
 def _describe(reject: Rejected) -> str:
     where = f"the one at position {reject.origin.position:,} of {reject.origin.source}"
-    return f"{where} ({reject.detail[:300].rstrip('.')})"
+    return utf8(f"{where} ({reject.detail[:300].rstrip('.')})").decode()

@@ -61,6 +61,10 @@ class Tree:
 Root = OneFile | PathList | Tree
 
 
+def address_of(root: Root) -> str:
+    return root.folder if isinstance(root, Tree) else str(root)
+
+
 def resolve(sources: Sequence[PathLike], list_base: PathLike | None = None) -> list[Root]:
     """Refuse what cannot be read, before a cluster starts. Listing is left to the workers."""
     base = None if list_base is None else absolute(list_base)

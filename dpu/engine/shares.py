@@ -15,12 +15,15 @@ Work: TypeAlias = Piece | Listing
 
 
 def share_out(
-    files: Sequence[SourceFile], listings: Sequence[Listing], threads: int
+    files: Sequence[SourceFile], pieces: Sequence[Work], threads: int
 ) -> list[list[Work]]:
-    """Split large files and bundle small ones, into a few tasks for each thread."""
-    total = sum(map(_cost, files)) + sum(listing.size for listing in listings)
+    """Split large files and bundle small ones, into a few tasks for each thread.
+
+    `pieces` are cut already.
+    """
+    total = sum(map(_cost, files)) + sum(map(cost_of, pieces))
     share = min(max(total // (4 * threads), _LEAST_SHARE), _MOST_SHARE)
-    work: list[tuple[float, Work]] = [(listing.size, listing) for listing in listings]
+    work: list[tuple[float, Work]] = [(cost_of(piece), piece) for piece in pieces]
     for file in files:
         count = math.ceil(_cost(file) / share)
         if not file.is_seekable:  # Sharing one costs extra reads, so only to fill idle threads.
@@ -36,6 +39,10 @@ def share_out(
         tasks[-1].append(item)
         room -= cost
     return tasks
+
+
+def cost_of(work: Work) -> int:
+    return work.size if isinstance(work, Listing) else _cost(work.file) // work.count
 
 
 def _cost(file: SourceFile) -> int:

@@ -59,7 +59,7 @@ def describe_corpus(corpus: Corpus) -> dict[str, Any]:
         "corpus": str(corpus.place),
         "corpus_version": corpus.version,
         "pages": manifest.pages,
-        "segments": len(manifest.segments),
+        "segments": sum(bool(entry.pages) for entry in manifest.segments),
         "views": {
             name: {"kind": view.kind, "dim": view.dim, "pages": manifest.view_pages(name)}
             for name, view in manifest.views.items()

@@ -19,10 +19,12 @@ class IngestOptions(Options):
     url_field: Name | None = None
     text_field: Name | None = None
     html_field: Name | None = None
+    time_field: Name | None = None
     vectors: Names = Field(default_factory=list)
     # The upper limit keeps a segment's stored values within 32-bit offsets.
     segment_rows: Annotated[int, Field(ge=1, le=1_000_000)] = SEGMENT_ROWS
     error_budget: Annotated[float, Field(ge=0, le=1)] = ERROR_BUDGET
+    mirror: bool = False
 
     @field_validator("vectors")
     @classmethod

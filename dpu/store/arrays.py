@@ -35,8 +35,12 @@ class _NoMissingChunks(WrapperStore[ObjectStore[Any]]):
         return content
 
 
-def write_group(place: Place, members: Mapping[str, Any]) -> None:
-    """Write NumPy arrays, CSR arrays and Arrow string arrays. A name may hold one slash."""
+def write_group(place: Place, members: Mapping[str, Any]) -> int:
+    """Write NumPy arrays, CSR arrays and Arrow string arrays, and return their bytes.
+
+    A name may hold one slash.
+    """
+    size = 0
     try:
         store = ObjectStore(place.objects(create=True))
         zarr.create_group(store)
@@ -44,17 +48,18 @@ def write_group(place: Place, members: Mapping[str, Any]) -> None:
             zarr.create_group(store, path=parent)
         for name, member in members.items():
             if isinstance(member, np.ndarray):
-                _write_array(store, name, member)
+                size += _write_array(store, name, member)
                 continue
             attributes, parts = (
                 _string_parts(member) if isinstance(member, pa.Array) else _csr_parts(member)
             )
             zarr.create_group(store, path=name, attributes=attributes)
             for part, array in parts.items():
-                _write_array(store, f"{name}/{part}", array)
+                size += _write_array(store, f"{name}/{part}", array)
     except BaseError as error:
         raise StorageError(f"Cannot write {place}: {reason_of(error)}.") from None
     place.sync()
+    return size
 
 
 def _csr_parts(matrix: sparse.csr_array) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -74,7 +79,7 @@ def _string_parts(strings: pa.Array) -> tuple[dict[str, Any], dict[str, Array]]:
     }
 
 
-def _write_array(store: ObjectStore[Any], name: str, values: Array) -> None:
+def _write_array(store: ObjectStore[Any], name: str, values: Array) -> int:
     # Chunks of equal size, because zarr pads the last one.
     chunk_rows = math.ceil(len(values) / max(math.ceil(values.nbytes / _CHUNK_BYTES), 1))
     array = zarr.create_array(
@@ -89,6 +94,7 @@ def _write_array(store: ObjectStore[Any], name: str, values: Array) -> None:
     )
     if len(values):
         array[...] = values
+    return values.nbytes
 
 
 class Group:
@@ -117,6 +123,10 @@ class Group:
         if len(indices) and indices.view(np.uint32).max() >= dim:
             raise DpuError(f"{self._place / name} is damaged: a column is out of range.")
         return csr(data, indices, indptr, dim)
+
+    def is_filled(self, name: str, rows: Array) -> Array:
+        """Which rows of a matrix have any value. That takes only its row pointers."""
+        return np.asarray(np.diff(self.array(f"{name}/indptr"))[rows] > 0)
 
     def strings(self, name: str, rows: Array | None = None) -> pa.Array:
         offsets, (data,) = self._ragged(name, "offsets", ("data",), rows)

@@ -1,12 +1,11 @@
 """A corpus: the manifest of one committed version, which names its segments."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from dpu.addresses import PathLike
 from dpu.store import commits
-from dpu.store.place import Place, dated_name
+from dpu.store.place import Place
 from dpu.store.records import Part, Record
 
 
@@ -21,29 +20,48 @@ class SegmentEntry(Part):
     path: str
     rows: int
     pages: int  # rows that are not masked
-    view_pages: dict[str, int]  # how many of those have each view
+    view_pages: dict[str, int]  # how many of those have each view that is stored
     links: int  # stored out-links
+    bytes: int = 0  # 0 if unknown
+    version: int | None = 0  # of the corpus that first had its rows; None if a column tells
+    reserved: int = 0  # masked rows that a later ingest must know of
     mask: str | None = None
     anchors: str | None = None
+    has_excess: bool = False  # the anchors layer also has what its limits cut off
+    aliases: str | None = None
+    layers: dict[str, str] = {}  # noqa: RUF012  (views that were added by id)
+
+    def groups(self) -> list[str]:
+        paths = (self.path, self.mask, self.anchors, self.aliases, *self.layers.values())
+        return [path for path in paths if path]
+
+
+class VacatedEntry(SegmentEntry):
+    """Of a segment whose rows say that an address has no page: it is gone, or has moved."""
 
 
 class SourceEntry(Part):
-    """A file, or a folder of HTML, as it was when it was last read."""
+    """A file, or a folder of documents, as it was when it was last read."""
 
     fingerprint: str
     fields: dict[str, str | list[str]]  # only those that were not the default
+    is_folder: bool = False
 
 
 class Manifest(Record):
     kind = "corpus"
-    format = 1
+    format = 2
 
     feature_version: int
     identity: str  # the same in every version of one corpus
     commit: str  # the folder that this version added
     views: dict[str, View]
+    idle_views: dict[str, View] = {}  # noqa: RUF012  (that only reserved rows have)
     segments: list[SegmentEntry]
+    vacated: list[VacatedEntry] = []  # noqa: RUF012
     sources: dict[str, SourceEntry]
+    is_mirror: bool = False  # it holds every record of `sources`, and no other
+    deleted: str | None = None  # a hash of the list of pages that this version was cleared of
     account: dict[str, int | dict[str, int]]  # what became of the records that this version read
 
     @property
@@ -61,21 +79,10 @@ class Corpus:
     manifest: Manifest
 
     @classmethod
-    def open(cls, address: PathLike | Place) -> Self:
-        """The newest version. It stays as it is, whatever is committed later."""
+    def open(cls, address: PathLike | Place, version: int | None = None) -> Self:
+        """A version, by default the newest. It stays as it is, whatever is committed later."""
         place = Place.at(address)
-        return cls(place, *commits.read_manifest(place, Manifest))
-
-    @classmethod
-    def open_to_extend(cls, place: Place) -> Self | None:
-        """The version that an ingest starts from, or None if it will be the first."""
-        commits.check_writable(place, Manifest.kind)
-        return cls.open(place) if commits.latest_version(place) else None
-
-
-def staging(place: Place) -> AbstractContextManager[Place]:
-    """The folder for all that one ingest writes."""
-    return commits.staging(place, Manifest.kind, f"data/{dated_name()}")
+        return cls(place, *commits.read_manifest(place, Manifest, version))
 
 
 def commit(place: Place, before: Corpus | None, manifest: Manifest) -> Corpus:

@@ -18,6 +18,9 @@ class Scratch:
 
     @classmethod
     def create(cls, stage: Place) -> "Scratch":
+        for name in stage.names():  # Closing a dead run's space stops its tasks.
+            if name.startswith("scratch-"):
+                cls(stage / name).close()
         scratch = cls(stage / f"scratch-{unique_name()}")
         scratch.place.write(_TOKEN, b"")
         return scratch

@@ -1,4 +1,4 @@
-"""One segment of a corpus: its pages, and the mask and anchors that are laid over them."""
+"""One segment of a corpus: its rows, and the layers that are laid over them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,88 +6,176 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 from scipy import sparse
 
 from dpu.method.rows import Array, Rows, absent, present
 from dpu.store.arrays import Group, write_group
-from dpu.store.corpus import Corpus, SegmentEntry, View
+from dpu.store.corpus import Corpus, SegmentEntry, VacatedEntry, View
 from dpu.store.place import Place, unique_name
 
 ANCHORS = "anchors"
-_REJECTS = pa.schema(
-    [
-        ("source", pa.string()),
-        ("position", pa.int64()),
-        ("reason", pa.string()),
-        ("detail", pa.string()),
-    ]
-)
+STRINGS = ("id", "url", "title", "snippet")
+SOURCE_STRINGS = ("source_address", "source_fingerprint")
+SHARED_COLUMNS = ("id_hash", "url_key", "captured", "source", "position")
+COLUMNS = (*SHARED_COLUMNS, "url_hash", "content_hash", "record_hash", "tokens")
+VACATED_COLUMNS = (*SHARED_COLUMNS, "moved_to")
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Small enough to send to a task. Rows are in order of id hash."""
+    """Small enough to send to a task. Rows are in order of id hash, and are asked for in order."""
 
     corpus: Place
     entry: SegmentEntry
 
+    @property
+    def is_vacated(self) -> bool:
+        return isinstance(self.entry, VacatedEntry)
+
     def live(self) -> Array:
-        """The numbers of the rows that have not been replaced."""
+        """The numbers of the rows that have not been replaced or removed."""
         if self.entry.mask is None:
             return np.arange(self.entry.rows)
-        return np.flatnonzero(~Group(self.corpus / self.entry.mask).array("masked"))
+        return np.flatnonzero(~self._layer(self.entry.mask).array("masked"))
+
+    def reserved(self) -> Array:
+        if self.entry.mask is None or not self.entry.reserved:
+            return np.arange(0)
+        return np.flatnonzero(self._layer(self.entry.mask).array("reserved"))
 
     def column(self, name: str, rows: Array) -> Array:
+        if name == "version" and self.entry.version is not None:
+            return np.full(len(rows), self.entry.version, np.uint32)
         return self._group.array(f"pages/{name}", rows)
 
-    def strings(self, name: str, rows: Array) -> pa.Array:
+    def strings(self, name: str, rows: Array | None) -> pa.Array:
         return self._group.strings(f"pages/{name}", rows)
 
     def view(self, name: str, view: View, rows: Array) -> Rows:
-        if not self.entry.view_pages.get(name):
+        stored = self.stored_view(name, view, rows)
+        return self._with_old_addresses(stored, rows) if name == "links" else stored
+
+    def stored_view(self, name: str, view: View, rows: Array) -> Rows:
+        if (home := self._home_of(name)) is None:
             return absent(len(rows), view.dim, is_sparse=view.kind == "sparse")
-        if name == ANCHORS and self.entry.anchors:
-            return Group(self.corpus / self.entry.anchors).matrix(ANCHORS, view.dim, rows)
-        if view.kind == "sparse":
-            return self._group.matrix(f"views/{name}", view.dim, rows)
-        return self._group.array(f"views/{name}", rows)
+        if view.kind == "dense":
+            return home[0].array(home[1], rows)
+        return home[0].matrix(home[1], view.dim, rows)
 
-    def links(self, rows: Array, dim: int) -> tuple[Array, sparse.csr_array]:
-        """The key of each out-link's target, and its anchor terms, for these rows."""
-        if not self.entry.links:
-            return np.empty(0, np.uint64), absent(0, dim, is_sparse=True)
-        kept = np.flatnonzero(np.isin(self._group.array("links/page"), rows))
-        return self._group.array("links/target", kept), self._group.matrix("links/terms", dim, kept)
+    def links(
+        self, rows: Array, dim: int, to: pa.Array | None = None
+    ) -> tuple[Array, Array, sparse.csr_array]:
+        """These rows' out-links, or those `to` some keys: each one's row, target and terms."""
+        if not self.entry.links or not len(rows):
+            return np.empty(0, np.uint32), np.empty(0, np.uint64), absent(0, dim, is_sparse=True)
+        pages, targets = self._group.array("links/page"), self._group.array("links/target")
+        is_kept = np.isin(pages, rows, kind="table")
+        if to is not None:
+            is_kept &= pc.is_in(targets, to).to_numpy(zero_copy_only=False)
+        kept = np.flatnonzero(is_kept)
+        return pages[kept], targets[kept], self._group.matrix("links/terms", dim, kept)
 
-    def masking(self, stage: Place, rows: Array, views: Mapping[str, View]) -> SegmentEntry:
-        """Write a mask that hides these rows too, and return the entry that uses it."""
-        live = np.setdiff1d(self.live(), rows)
-        masked = np.ones(self.entry.rows, bool)
-        masked[live] = False
+    def aliases(self, rows: Array) -> tuple[Array, Array]:
+        """The key of each address that redirects to one of these rows, and before it that row."""
+        if self.entry.aliases is None:
+            return np.empty(0, np.int64), np.empty(0, np.uint64)
+        layer = self._layer(self.entry.aliases)
+        at, keys = layer.array("row"), layer.array("key")
+        is_kept = np.isin(at, rows)
+        return at[is_kept], keys[is_kept]
+
+    def anchor_sums(self, dim: int, rows: Array) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """The `anchors` view, and what its limits cut off."""
+        nothing = absent(len(rows), dim, is_sparse=True)
+        if self.entry.anchors is None:
+            return nothing, nothing
+        layer = self._layer(self.entry.anchors)
+        excess = layer.matrix("excess", dim, rows) if self.entry.has_excess else nothing
+        return layer.matrix(ANCHORS, dim, rows), excess
+
+    def keeping(
+        self, stage: Place, live: Array, reserved: Array, views: Mapping[str, View]
+    ) -> "Segment":
+        """With just these rows live and these reserved. Writes a mask if that is new."""
+        before = self.live()
+        if np.array_equal(live, before) and np.array_equal(reserved, self.reserved()):
+            return self
+        lost, regained = np.setdiff1d(before, live), np.setdiff1d(live, before)
         view_pages = {
-            name: count - int(present(self.view(name, views[name], rows)).sum())
+            name: count - self.count(name, views, lost) + self.count(name, views, regained)
             for name, count in self.entry.view_pages.items()
-            if count
         }
-        path = _write(self.corpus, stage, "mask", {"masked": masked})
-        changes = {"mask": path, "pages": len(live), "view_pages": view_pages}
-        return self.entry.model_copy(update=changes)
+        every = np.arange(self.entry.rows)
+        mask = {"masked": ~np.isin(every, live), "reserved": np.isin(every, reserved)}
+        path = self._write(stage, "mask", mask)
+        return self._with(mask=path, pages=len(live), reserved=len(reserved), view_pages=view_pages)
 
-    def with_anchors(self, stage: Place, anchors: sparse.csr_array) -> SegmentEntry:
-        """Write an anchors layer, a row for each stored row, and return the entry that uses it."""
-        count = int(present(anchors).sum())
-        path = _write(self.corpus, stage, ANCHORS, {ANCHORS: anchors}) if count else None
-        view_pages = {**self.entry.view_pages, ANCHORS: count}
-        return self.entry.model_copy(update={"anchors": path, "view_pages": view_pages})
+    def count(self, name: str, views: Mapping[str, View], rows: Array) -> int:
+        """How many of these rows have a view."""
+        if not len(rows) or (home := self._home_of(name)) is None:
+            return 0
+        if name in views and views[name].kind == "dense":
+            return int(present(home[0].array(home[1], rows)).sum())
+        return int(home[0].is_filled(home[1], rows).sum())
+
+    def with_anchors(
+        self, stage: Place, anchors: sparse.csr_array, excess: sparse.csr_array
+    ) -> "Segment":
+        """Write an anchors layer, a row for each stored row."""
+        members = {ANCHORS: anchors, "excess": excess}
+        path = self._write(stage, ANCHORS, members) if anchors.nnz else None
+        view_pages = {**self.entry.view_pages, ANCHORS: int(present(anchors)[self.live()].sum())}
+        return self._with(anchors=path, has_excess=True, view_pages=view_pages)
+
+    def with_aliases(self, stage: Place, rows: Array, keys: Array) -> "Segment":
+        members = {"row": rows.astype(np.int64), "key": keys}
+        return self._with(aliases=self._write(stage, "aliases", members) if len(rows) else None)
+
+    def with_view(self, stage: Place, name: str, values: Rows) -> "Segment":
+        """Write a view, a row for each stored row, in place of any of that name."""
+        layers = {**self.entry.layers, name: self._write(stage, "view", {"values": values})}
+        view_pages = {**self.entry.view_pages, name: int(present(values)[self.live()].sum())}
+        return self._with(layers=layers, view_pages=view_pages)
+
+    def _with_old_addresses(self, links: sparse.csr_array, rows: Array) -> sparse.csr_array:
+        """A page shares a feature with those that link to it, by way of a redirect too."""
+        at, keys = self.aliases(rows)
+        if not len(at):
+            return links
+        at = np.searchsorted(rows, at)
+        at, keys = at[present(links)[at]], keys[present(links)[at]]
+        entries = links.tocoo()
+        columns = np.append(entries.col, (keys % links.shape[1]).astype(np.int32))
+        where = np.append(entries.row, at).astype(np.int32), columns
+        both = sparse.csr_array((np.ones(len(columns), np.uint16), where), shape=links.shape)
+        both.data[:] = 1
+        return both
+
+    def _home_of(self, view: str) -> tuple[Group, str] | None:
+        if view == ANCHORS:
+            return (self._layer(self.entry.anchors), ANCHORS) if self.entry.anchors else None
+        if view in self.entry.layers:
+            return self._layer(self.entry.layers[view]), "values"
+        return (self._group, f"views/{view}") if view in self.entry.view_pages else None
+
+    def _with(self, **changes: Any) -> "Segment":
+        return Segment(self.corpus, self.entry.model_copy(update=changes))
+
+    def _write(self, stage: Place, kind: str, members: Mapping[str, Any]) -> str:
+        return _write(self.corpus, stage, kind, members)[0]
+
+    def _layer(self, path: str) -> Group:
+        return Group(self.corpus / path)
 
     @property
     def _group(self) -> Group:
-        return Group(self.corpus / self.entry.path)
+        return self._layer(self.entry.path)
 
 
 def segments_of(corpus: Corpus) -> list[Segment]:
-    return [Segment(corpus.place, entry) for entry in corpus.manifest.segments]
+    """Those that have pages."""
+    return [Segment(corpus.place, entry) for entry in corpus.manifest.segments if entry.pages]
 
 
 def write_segment(
@@ -96,33 +184,26 @@ def write_segment(
     columns: Mapping[str, Any],
     views: Mapping[str, Rows],
     links: Mapping[str, Any],
+    version: int | None,
 ) -> SegmentEntry:
+    """Without a `version`, that is one of the columns. With `moved_to`, the rows are no pages."""
     groups = {"pages": columns, "views": views, "links": links}
     members = {
         f"{group}/{name}": it for group, parts in groups.items() for name, it in parts.items()
     }
-    return SegmentEntry(
-        path=_write(corpus, stage, "segment", members),
-        rows=len(columns["id"]),
-        pages=len(columns["id"]),
+    path, size = _write(corpus, stage, "segment", members)
+    return (VacatedEntry if "moved_to" in columns else SegmentEntry)(
+        path=path,
+        rows=len(columns["id_hash"]),
+        pages=len(columns["id_hash"]),
         view_pages={name: int(present(rows).sum()) for name, rows in views.items()},
         links=len(links.get("target", ())),
+        bytes=size,
+        version=version,
     )
 
 
-def rejects_folder(stage: Place) -> Place:
-    return stage / "rejects"
-
-
-def write_rejects(stage: Place, name: str, rejects: list[tuple[bytes, int, str, bytes]]) -> None:
-    """List records that could not be read. A task that runs again replaces its own list."""
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(list(zip(*rejects, strict=True)), schema=_REJECTS), sink)
-    rejects_folder(stage).write(f"{name}.parquet", sink.getvalue().to_pybytes())
-
-
-def _write(corpus: Place, stage: Place, kind: str, members: Mapping[str, Any]) -> str:
+def _write(corpus: Place, stage: Place, kind: str, members: Mapping[str, Any]) -> tuple[str, int]:
     # A new name each time: a task that is run twice must not share a group with itself.
     place = stage / f"{kind}-{unique_name()}"
-    write_group(place, members)
-    return corpus.path_to(place)
+    return corpus.path_to(place), write_group(place, members)

@@ -1,0 +1,111 @@
+"""Joins the files that are there now with those that the stored rows came from.
+
+That finds the documents of a folder which need no reading, and the rows that a mirror must drop.
+A folder's documents are as many as its rows, so the join runs on the cluster.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from dpu.engine.changes import Changes
+from dpu.engine.cluster import Cluster
+from dpu.engine.shuffle import Shuffle
+from dpu.engine.sources import FILE_COST, Listing, origin_key
+from dpu.method.rows import Array
+from dpu.store.place import unique_name
+from dpu.store.scratch import Scratch
+from dpu.store.segments import SOURCE_STRINGS, Segment
+
+_BUCKET_FILES = 2_000_000
+_LISTINGS_IN_A_TASK = 64
+
+
+@dataclass(frozen=True)
+class Stale:
+    """Tells a task which of an old segment's files are gone or have changed."""
+
+    shuffle: Shuffle
+
+    def among(self, number: int, segment: Segment, rows: Array) -> Array:
+        if number >= self.shuffle.buckets:
+            return np.zeros(len(rows), bool)
+        files = self.shuffle.read(number)["item"].to_numpy()
+        return np.isin(segment.column("source", rows) if len(files) else rows, files)
+
+
+def match_origins(
+    cluster: Cluster, old: Sequence[Segment], changes: Changes, scratch: Scratch, *, mirror: bool
+) -> tuple[list[Listing], Stale | None]:
+    """The listings, less the documents that are stored, and for a mirror its stale rows."""
+    sifted = [each for each in changes.listings if each.source in changes.trusted]
+    drops = mirror and bool(changes.changed or changes.gone)
+    if not old or not (sifted or drops):
+        return changes.listings, None
+    groups = _grouped(sifted)
+    others = _grouped(changes.unchanged_listings if drops else [])
+    files = [origin_key(file.path, file.fingerprint) for file in changes.unchanged_files]
+    documents = sum(each.size for group in (*groups, *others) for each in group) // FILE_COST
+    buckets = math.ceil((documents + len(files) + 1) / _BUCKET_FILES)
+    stored = Shuffle(scratch, "stored-files", len(old), buckets)
+    there = Shuffle(scratch, "found-files", len(groups) + len(others) + 1, buckets)
+    unread = Shuffle(scratch, "unread-files", buckets, len(groups) + len(others) + 1)
+    stale = Shuffle(scratch, "stale-files", buckets, len(old))
+
+    cluster.map("Listing stored files", _send_stored, list(enumerate(old)), to=stored)
+    cluster.map("Listing documents", _send_listed, list(enumerate(groups + others)), to=there)
+    _send(there.writers - 1, np.array(files, np.uint64), np.arange(len(files)), there)
+    stored.exchange(cluster)
+    there.exchange(cluster)
+    shuffles = {"stored": stored, "there": there, "unread": unread, "stale": stale}
+    cluster.map("Comparing files", _compare, range(buckets), **shuffles)
+    unread.exchange(cluster)
+    stale.exchange(cluster)
+    left = cluster.map("Sifting documents", _sift, list(enumerate(groups)), unread=unread)
+    listings = [each for each in changes.listings if each.source not in changes.trusted]
+    return listings + [each for group in left for each in group], Stale(stale) if drops else None
+
+
+def _grouped(listings: Sequence[Listing]) -> list[Sequence[Listing]]:
+    starts = range(0, len(listings), _LISTINGS_IN_A_TASK)
+    return [listings[start : start + _LISTINGS_IN_A_TASK] for start in starts]
+
+
+def _send(writer: int, keys: Array, items: Array, to: Shuffle) -> None:
+    columns = {"key": keys, "writer": np.full(len(keys), writer), "item": items.astype(np.int64)}
+    to.write(writer, pa.table(columns), keys % to.buckets)
+
+
+def _send_stored(numbered: tuple[int, Segment], to: Shuffle) -> None:
+    number, segment = numbered
+    used = np.unique(segment.column("source", np.union1d(segment.live(), segment.reserved())))
+    parts = (segment.strings(name, used.astype(np.int64)).to_pylist() for name in SOURCE_STRINGS)
+    _send(number, np.array(list(map(origin_key, *parts)), np.uint64), used, to)
+
+
+def _send_listed(numbered: tuple[int, Sequence[Listing]], to: Shuffle) -> None:
+    number, listings = numbered
+    keys = np.concatenate([to.scratch.read(each.name, 0)["origin"].to_numpy() for each in listings])
+    _send(number, keys, np.arange(len(keys)), to)
+
+
+def _compare(bucket: int, stored: Shuffle, there: Shuffle, unread: Shuffle, stale: Shuffle) -> None:
+    had, have = stored.read(bucket), there.read(bucket)
+    for table, other, to in ((have, had, unread), (had, have, stale)):
+        alone = table.filter(~np.isin(table["key"].to_numpy(), other["key"].to_numpy()))
+        to.write(bucket, alone.select(["item"]), alone["writer"].to_numpy())
+
+
+def _sift(numbered: tuple[int, Sequence[Listing]], unread: Shuffle) -> list[Listing]:
+    number, listings = numbered
+    wanted, first, left = unread.read(number)["item"].to_numpy(), 0, []
+    for listing in listings:
+        whole = unread.scratch.read(listing.name, 0)
+        rows = whole.filter(np.isin(np.arange(first, first := first + len(whole)), wanted))
+        if len(rows):
+            unread.scratch.write(name := f"listing-{unique_name()}", [rows])
+            left.append(replace(listing, name=name, size=int(rows["cost"].to_numpy().sum())))
+    return left

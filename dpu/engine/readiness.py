@@ -1,0 +1,52 @@
+"""Refuses, before it starts, work for which the workers lack the memory."""
+
+from collections.abc import Sequence
+
+from distributed import Worker
+
+from dpu.engine.cluster import Cluster
+from dpu.engine.reading import SEGMENT_BYTES
+from dpu.engine.shares import Work, cost_of
+from dpu.errors import InputError
+from dpu.store.corpus import Corpus
+
+# Each is below what was measured, so that only a plan that would fail is refused.
+_IDLE_BYTES = 250 * 10**6
+_READING_COPIES = 2  # of a segment's pages, while their features are made
+_TUNING_COPIES = 4  # of the tuning sample
+
+
+def check_reading(cluster: Cluster, shares: Sequence[Sequence[Work]]) -> None:
+    largest = max((sum(map(cost_of, share)) for share in shares), default=0)
+    need = _READING_COPIES * min(largest, SEGMENT_BYTES)
+    _check_memory(cluster, "Reading these sources", need, len(shares))
+
+
+def check_fitting(cluster: Cluster, corpus: Corpus, views: Sequence[str], rows: int) -> None:
+    """`rows` of the corpus are tuned on, in one task."""
+    manifest = corpus.manifest
+    dense = {name: 4 * view.dim for name, view in manifest.views.items() if view.kind == "dense"}
+    size = sum(dense.get(name, 0) for name in views)
+    if "text" in views:
+        stored = [entry for entry in manifest.segments if entry.bytes]
+        # Out-links and strings take up to about half of what is not dense.
+        row = sum(entry.bytes for entry in stored) / max(sum(entry.rows for entry in stored), 1)
+        size += int(max(row - sum(dense.values()), 0) / 2)
+    _check_memory(
+        cluster, "Tuning on this corpus", _TUNING_COPIES * size * min(rows, manifest.pages), 1
+    )
+
+
+def _check_memory(cluster: Cluster, work: str, task_bytes: int, tasks: int) -> None:
+    for address, (limit, threads) in cluster.client.run(_capacity, on_error="ignore").items():
+        need = _IDLE_BYTES + min(threads, tasks) * task_bytes
+        if limit and need > limit:
+            fewer = ", or fewer threads" if min(threads, tasks) > 1 else ""
+            raise InputError(
+                f"{work} needs at least {need / 1e9:.1f} GB, and the worker at {address} has "
+                f"{limit / 1e9:.1f} GB; give each worker more{fewer}."
+            )
+
+
+def _capacity(dask_worker: Worker) -> tuple[int | None, int]:
+    return dask_worker.memory_manager.memory_limit, dask_worker.state.nthreads

@@ -1,0 +1,179 @@
+"""A lease that keeps two runs from writing to one corpus or ranking, on disk or in a bucket.
+
+It saves wasted work and lets `gc` be safe. What is committed or published does not depend on it:
+those steps are conditional by themselves.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from dpu.errors import Cancelled, DpuError, InputError, LockedError
+from dpu.store import commits
+from dpu.store.commits import LOCK
+from dpu.store.place import Place, unique_name
+from dpu.store.records import Record
+
+LEASE_SECONDS = 120
+_RENEW_SECONDS = 10
+_LOOK_SECONDS = 1
+_ATTEMPTS = 5
+
+_held_here: set[str] = set()
+
+
+class Holder(Record):
+    kind = "lock"
+    format = 1
+
+    token: str
+    job: str  # A restarted driver has a new token and the same job.
+    host: str
+    machine: str  # equal where process ids mean the same
+    pid: int
+    born: float  # tells a process from a later one with its id
+    since: float
+    heartbeat: float
+    step: str = ""
+    is_cancelled: bool = False
+
+    @property
+    def is_alive(self) -> bool:
+        if self.machine != _machine():
+            return time.time() - self.heartbeat < LEASE_SECONDS
+        if self.pid == os.getpid():
+            return self.token in _held_here
+        try:
+            process = psutil.Process(self.pid)
+            is_same = abs(_born(process) - self.born) < 1.5
+            is_running = is_same and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:  # Where /proc hides other users' processes, a signal still tells.
+            is_running = psutil.pid_exists(self.pid)
+        return is_running and time.time() - self.heartbeat < LEASE_SECONDS
+
+
+def holder_of(place: Place) -> Holder | None:
+    return _decoded(place.read_if_there(LOCK), place)
+
+
+@contextmanager
+def locked(
+    place: Place,
+    kind: str,
+    stop: Callable[[DpuError], None] = lambda _: None,
+    step: Callable[[], str] = str,
+    job: str | None = None,
+) -> Iterator[Holder]:
+    """Hold the lock on a corpus or ranking, which is made if it is new.
+
+    Another thread renews it, noting the `step`, and calls `stop` if it is cancelled or lost.
+    """
+    token, done = unique_name(), threading.Event()
+    with commits.claiming(place, kind):
+        _held_here.add(token)
+        keeper = threading.Thread(target=_keep, args=(place, token, stop, step, done), daemon=True)
+        try:
+            holder = _acquire(place, token, job or token)
+            keeper.start()
+            yield holder
+        finally:
+            done.set()
+            if keeper.is_alive():
+                keeper.join()
+            _held_here.discard(token)
+            with suppress(DpuError, OSError):  # Then it runs out.
+                if (last := holder_of(place)) and last.token == token:
+                    (place / LOCK).remove()
+
+
+def cancel(place: Place) -> Holder | None:
+    """Ask the holder to stop, and return it. A dead one is asked too, as it may be restarted."""
+    for _ in range(_ATTEMPTS):
+        if (holder := _decoded(content := place.read_if_there(LOCK), place)) is None:
+            return None
+        with suppress(FileExistsError):
+            place.swap(LOCK, holder.model_copy(update={"is_cancelled": True}).encoded(), content)
+            return holder
+    raise DpuError(f"{place / LOCK} keeps changing; try again.")
+
+
+def timestamp(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _acquire(place: Place, token: str, job: str) -> Holder:
+    for _ in range(_ATTEMPTS):
+        other = _decoded(content := place.read_if_there(LOCK), place)
+        if other and other.job != job and other.is_alive:
+            raise LockedError(
+                f"Another run has held {place} since {timestamp(other.since)}: process "
+                f"{other.pid} on {other.host}. If it has died, its lock clears within "
+                f"{LEASE_SECONDS} seconds."
+            )
+        holder = Holder(
+            token=token,
+            job=job,
+            host=socket.gethostname(),
+            machine=_machine(),
+            pid=os.getpid(),
+            born=_born(psutil.Process()),
+            since=time.time(),
+            heartbeat=time.time(),
+            is_cancelled=bool(other and other.job == job and other.is_cancelled),
+        )
+        with suppress(FileExistsError):
+            place.swap(LOCK, holder.encoded(), content)
+            return holder
+    raise LockedError(f"Other runs keep taking {place}.")
+
+
+def _keep(
+    place: Place,
+    token: str,
+    stop: Callable[[DpuError], None],
+    step: Callable[[], str],
+    done: threading.Event,
+) -> None:
+    while not done.wait(_LOOK_SECONDS):
+        with suppress(DpuError, OSError):  # The next look may succeed, or see who wrote first.
+            holder = _decoded(content := place.read_if_there(LOCK), place)
+            if holder is None or holder.token != token:
+                stop(LockedError(f"This run has lost its lock on {place}, so it stopped."))
+                return
+            if holder.is_cancelled:
+                stop(Cancelled("The run was cancelled."))
+            if time.time() - holder.heartbeat >= _RENEW_SECONDS:
+                renewed = holder.model_copy(update={"heartbeat": time.time(), "step": step()})
+                place.swap(LOCK, renewed.encoded(), content)
+
+
+def _decoded(content: bytes | None, place: Place) -> Holder | None:
+    """A damaged lock is nobody's: it is written whole, so no live run can have left it so."""
+    try:
+        return None if content is None else Holder.decoded(content, place / LOCK)
+    except InputError:  # of a newer dpu
+        raise
+    except DpuError:
+        return None
+
+
+def _born(process: psutil.Process) -> float:
+    """Since boot, which setting the clock does not move."""
+    return float(process.create_time() - psutil.boot_time())
+
+
+@cache
+def _machine() -> str:
+    """Containers on one machine have process ids of their own."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    return socket.gethostname()
