@@ -20,7 +20,7 @@ from dpu.engine.outside import Outside
 from dpu.engine.reduction import Table
 from dpu.engine.solve import Solution, solve
 from dpu.engine.summary import summarise
-from dpu.engine.survey import Matches, seed_chunks, survey
+from dpu.engine.survey import Matches, follow_redirects, seed_chunks, survey
 from dpu.errors import InputError, Notice, counted, listed
 from dpu.method.options import ModelOptions
 from dpu.method.rows import Array
@@ -52,7 +52,8 @@ def fit(
     size = manifest.pages if options.sample == "all" else options.sample
     both = (lists.seeds, lists.excluded)
     surveyed = survey(cluster, segments, both, [size, options.tuning_rows], manifest.views)
-    (good, unwanted), (sample, tuning_sample) = surveyed.matches, surveyed.samples
+    good, unwanted = follow_redirects(cluster, segments, surveyed.matches)
+    sample, tuning_sample = surveyed.samples
     stored: list[Stored] = [*segments, *(Outside(b) for each in both for b in each.batches)]
     seeds = known_rows(lists.seeds, good.pages, len(segments), lists.max_share)
     first_batch = len(segments) + len(lists.seeds.batches)
@@ -80,7 +81,7 @@ def fit(
         "sample": sum(map(len, sample)),
         **summarise(learned, options, order, *counts),
     }
-    summary["warnings"][:0] = [*lists.warnings, *_notices(seeds, excluded, surveyed.matches)]
+    summary["warnings"][:0] = [*lists.warnings, *_notices(seeds, excluded, (good, unwanted))]
     model = Model(
         manifest.feature_version,
         manifest.identity,
@@ -106,7 +107,7 @@ def _notices(seeds: Known, excluded: Known, matches: Sequence[Matches]) -> Itera
         if names:
             message = f"{counted(len(names), noun)} matched no page: {listed(names)}."
             yield Notice(code=code, message=message)
-    if ids := [id for each in matches for id in each.misnamed]:
+    if ids := [document.id for each in matches for document in each.misnamed]:
         message = (
             f"The corpus has other content under the id of {counted(len(ids), 'document')}: "
             f"{listed(ids)}. The documents were used, not those pages; to mean the pages, "

@@ -39,7 +39,7 @@ class Matches:
     """What the corpus has of one list."""
 
     pages: dict[Entry, list[SeedPage]]
-    misnamed: list[str]  # the ids of documents that it lacks, though it has a page of that id
+    misnamed: list[Document]  # those that it lacks, though it has a page with their id
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,33 @@ def survey(
     return Survey([_matches(each, keys, index, dense) for each in lists], samples)
 
 
+def follow_redirects(
+    cluster: Cluster, segments: Sequence[Segment], lists: Sequence[Matches]
+) -> list[Matches]:
+    """Gives what matched nothing the pages to which its address redirects, if at one URL."""
+    keys = {
+        entry: key
+        for each in lists
+        for entry, pages in each.pages.items()
+        if not pages and (key := Keys.of(entry).url_key)
+    }
+    if not keys:
+        return list(lists)
+    wanted = cluster.share(np.array(list(keys.values()), np.uint64))
+    targets: dict[int, set[SeedPage]] = defaultdict(set)
+    numbered = list(enumerate(segments))
+    for result in cluster.map("Following redirects", _redirected, numbered, wanted=wanted):
+        for key, page in result:
+            targets[key].add(page)
+    clear = {key: sorted(at) for key, at in targets.items() if len({p.url_hash for p in at}) == 1}
+
+    def followed(matches: Matches) -> Matches:
+        pages = {e: at or clear.get(keys.get(e, 0), []) for e, at in matches.pages.items()}
+        return Matches(pages, [each for each in matches.misnamed if not pages[each]])
+
+    return list(map(followed, lists))
+
+
 def seed_chunks(segments: Sequence[Stored], seeds: Sequence[SeedPage]) -> list[Chunk]:
     """The rows are in order of segment and position."""
     positions = defaultdict(list)
@@ -145,7 +172,7 @@ def _matches(
     named = sorted({page for each in pages.values() for page in each}, reverse=True)
     by_content = index.by_content | {page.content_hash: page for page in named}
     pages |= {entry: [by_content[it]] for entry, it in lacking.items() if it in by_content}
-    misnamed = [each.id for each in lacking if not pages[each] and keys[each].id in index.by_id]
+    misnamed = [each for each in lacking if not pages[each] and keys[each].id in index.by_id]
     return Matches(pages, misnamed)
 
 
@@ -181,3 +208,15 @@ def _scan(
         dict(zip(names, _openings(segment, rows[compared], dense), strict=True)),
         np.searchsorted(ids[:, 0], limits, side="right").tolist(),
     )
+
+
+def _redirected(numbered: tuple[int, Segment], wanted: Array) -> list[tuple[int, SeedPage]]:
+    number, segment = numbered
+    live = segment.live()
+    rows, keys = segment.aliases(live)
+    kept = np.isin(keys, wanted)
+    if not kept.any():
+        return []
+    positions, targets = np.unique(np.searchsorted(live, rows[kept]), return_inverse=True)
+    pages = pages_at(segment, number, live, positions)
+    return [(int(key), pages[at]) for key, at in zip(keys[kept], targets, strict=True)]

@@ -32,7 +32,7 @@ def match(client):
         known = known_rows(lists.seeds, found.pages, len(segments), lists.max_share)
         ids = {page: seed_chunks(segments, [page])[0].ids()[0] for page in known.found.pages}
         weights = {id: known.weights.get(page) for page, id in ids.items()}
-        return weights, len(known.outside), known.found.unmatched, found.misnamed
+        return weights, len(known.outside), known.found.unmatched, [d.id for d in found.misnamed]
 
     return matched
 
