@@ -1,7 +1,7 @@
 """Keeps the `anchors` view: a join of every page's out-links to the pages that they name.
 
-A fresh page, one that is new or has other aliases, gets the sum over all live links to it. Any other
-page keeps its sums, plus the links of the pages that came, less those of the pages that went.
+A fresh page, one that is new or has other aliases, gets the sum over all live links to it. Any
+other page keeps its sums, plus the links of the pages that came, less those of the ones that went.
 """
 
 import math

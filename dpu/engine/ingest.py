@@ -49,6 +49,7 @@ class Request:
     error_budget: float
     mirror: bool = False
     delete: Sequence[Seed] = ()
+    warnings: Sequence[Notice] = ()  # from reading that list
 
     @cached_property
     def deleted(self) -> str | None:
@@ -125,7 +126,7 @@ def _extend(
     contest = Contest(to.version, request.mirror, stale, views, to.stage)
     segments, updated = mask_duplicates(cluster, segments, contest, to.scratch)
     stored = _pages(segments[len(old) :])
-    warnings = warnings_of(account, stored, to.stage)
+    warnings = [*request.warnings, *warnings_of(account, stored, to.stage)]
     if request.delete:
         segments, unmatched = delete(cluster, segments, request.delete, views, to.stage)
         if unmatched and not (before and before.manifest.deleted == request.deleted):

@@ -100,7 +100,7 @@ def _outcomes(
         if count % _PAGES_BETWEEN_LOOKS == 0:
             to.scratch.check_open()
         origin = outcome.origin if isinstance(outcome, Page | Rejected | Vacated) else None
-        yield origin and origin.position, outcome
+        yield origin.position if origin else None, outcome
     if status_of(work.file.address).fingerprint != work.file.fingerprint:
         raise changed(work.file.path)
 

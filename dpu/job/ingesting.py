@@ -12,7 +12,7 @@ from dpu.engine.roots import resolve
 from dpu.errors import InputError
 from dpu.job.looking import describe_corpus
 from dpu.job.options import ERROR_BUDGET, SEGMENT_ROWS, IngestOptions
-from dpu.job.ranking import Seeds, _load
+from dpu.job.seeds import Seeds, load_names
 from dpu.options import checked
 from dpu.pages.readers.fields import Fields
 from dpu.store import commits
@@ -57,13 +57,15 @@ def ingest(
     limits = {"segment_rows": segment_rows, "error_budget": error_budget}
     options = checked(IngestOptions, {**named, "vectors": vectors, "mirror": mirror, **limits})
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    request = request_of(given, options, list_base, delete)
+    place = Place.at(corpus)
+    request = request_of(given, place, options, list_base, delete)
     with using(client) as cluster:
-        return carry_out(cluster, request, Place.at(corpus))
+        return carry_out(cluster, request, place)
 
 
 def request_of(
     sources: list[PathLike],
+    corpus: Place,
     options: IngestOptions,
     list_base: PathLike | None,
     delete: Seeds | None,
@@ -82,7 +84,7 @@ def request_of(
         options.segment_rows,
         options.error_budget,
         options.mirror,
-        () if delete is None else _load(delete)[0],
+        *load_names(() if delete is None else delete, engine.open_to_extend(corpus), options),
     )
 
 

@@ -3,19 +3,19 @@
 import time
 from typing import Any, Unpack
 
+from dpu.addresses import PathLike
 from dpu.engine import fit as engine
 from dpu.engine.cluster import ClientLike, Cluster, using
 from dpu.engine.score import score_and_sort
 from dpu.errors import InputError, Notice, counted, listed
 from dpu.job.options import FitKeywords, FitOptions
-from dpu.job.seeds import Seeds
-from dpu.job.seeds import load_lists as load_lists
+from dpu.job.seeds import Seeds, load_lists
 from dpu.options import checked, suggestion
 from dpu.store import commits, ranking
 from dpu.store.corpus import Corpus
 from dpu.store.model import Model, read_model, write_model
 from dpu.store.model_manifest import Manifest, open_model
-from dpu.store.place import PathLike, Place
+from dpu.store.place import Place
 from dpu.version import __version__
 
 
@@ -135,7 +135,7 @@ def _publish(
             warnings = [*warnings, Notice(code="pages_without_views", message=message)]
         summary = {
             "out": str(out),
-            "run": run.path.name,
+            "run": run.name,
             "ranking": str(ranking.parts_folder(run)),
             "model": str(ranking.model_folder(run)),
             "corpus": str(corpus.place),

@@ -12,7 +12,8 @@ from dpu.engine.sources import may_hold
 from dpu.errors import InputError
 from dpu.job.ingesting import ingest
 from dpu.job.jobfile import read_job
-from dpu.job.ranking import load_lists, rank
+from dpu.job.ranking import rank
+from dpu.job.seeds import load_lists
 from dpu.store import commits
 from dpu.store.place import Place
 

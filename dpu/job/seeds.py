@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from dpu.addresses import absolute, is_remote, is_web, name_of, shown
+from dpu.addresses import PathLike, absolute, is_remote, is_web, name_of, shown
 from dpu.engine import walking
-from dpu.errors import InputError
+from dpu.errors import InputError, Notice
 from dpu.job.options import FitOptions, IngestOptions
 from dpu.pages.readers.fields import Fields, id_in
 from dpu.pages.readers.files import format_of, reading
-from dpu.pages.seeds import Folder, Item, Lists, Seed, read_list
+from dpu.pages.seeds import Folder, Item, Lists, Seed, read_list, read_seeds
 from dpu.store.corpus import Corpus
-from dpu.store.place import PathLike
 
 Seeds: TypeAlias = PathLike | Iterable[str | int | os.PathLike[str]]
 
@@ -41,6 +40,21 @@ def load_lists(
         _items([] if exclude is None else exclude), fields, dims, weighs=False
     )
     return Lists(good, unwanted, options.max_share, warnings + more)
+
+
+def load_names(
+    pages: Seeds, corpus: Corpus | None, ingest: IngestOptions
+) -> tuple[list[Seed], list[Notice]]:
+    """The ids and URLs of a list that is written like seeds."""
+    fields = [*fields_of(corpus), _planned(ingest)]
+    names, warnings = [], []
+    for item in _items(pages):
+        if isinstance(item, Folder):
+            raise InputError(f"{shown(item.address)} is a folder, not a list of ids or URLs.")
+        found, notices = ([item], []) if isinstance(item, Seed) else read_seeds(item, fields)
+        names += found
+        warnings += notices
+    return names, warnings
 
 
 def fields_of(corpus: Corpus | None) -> list[Fields]:

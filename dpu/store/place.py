@@ -8,14 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Self
 
 from obstore.store import ObjectStore
 
-from dpu.addresses import PathLike as PathLike
-from dpu.addresses import absolute, is_remote, is_web, name_of, parent_of, shown
-from dpu.addresses import local_path as local_path
+from dpu.addresses import PathLike, absolute, is_remote, is_web, name_of, parent_of, shown
 from dpu.errors import InputError
 
 DATED_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
@@ -56,10 +53,6 @@ class Place(ABC):
 
     def __str__(self) -> str:
         return self.address
-
-    @property
-    def path(self) -> Path:
-        return Path(self.address)
 
     @property
     def name(self) -> str:
