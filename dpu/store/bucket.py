@@ -61,7 +61,7 @@ class Bucket(Place):
                         found = store.get(key)
                     except FileNotFoundError:
                         raise FileExistsError(name) from None
-                    mode = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+                    mode = {k: v for k, v in found.meta.items() if k in ("e_tag", "version") and v}
                     if bytes(found.bytes()) != expected:
                         raise FileExistsError(name)
                 store.put(key, content, mode=mode, use_multipart=False)
