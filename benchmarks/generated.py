@@ -3,7 +3,7 @@
 Words follow Zipf's law and come in bursts, as in real pages: about 3 KB and 150 distinct terms.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -24,14 +24,20 @@ def url_of(number: int) -> str:
     return f"https://site{scrambled % 997}.example/pages/{scrambled:x}"
 
 
-def pages(count: int, *, as_html: bool = False) -> Iterator[dict[str, str]]:
-    """Records with `id`, `url`, and `text` or `html`. HTML pages link to others of their topic."""
+def pages(
+    count: int, *, as_html: bool = False, edited: Iterable[int] | None = None
+) -> Iterator[dict[str, str]]:
+    """Records with `id`, `url`, and `text` or `html`. HTML pages link to others of their topic.
+
+    With `edited`, only the pages of those numbers, with other words and links.
+    """
     rng = np.random.default_rng(0)
     words = _vocabulary(rng)
     weights = 1 / (np.arange(_VOCABULARY) + 2.7) ** 1.15
     common = rng.choice(_VOCABULARY, 2**22, p=weights / weights.sum())
     topical = rng.integers(1000, 50_000, (_TOPICS, _TOPIC_WORDS))
-    for number in range(count):
+    rng = rng if edited is None else np.random.default_rng(1)
+    for number in range(count) if edited is None else edited:
         topic, size = number % _TOPICS, int(np.clip(rng.lognormal(5.3, 0.6), 10, 5000))
         drawn = common[rng.integers(0, len(common), size)]
         planted = int(size * _TOPICAL_SHARE)

@@ -60,15 +60,20 @@ class Account:
 _STORED = TypeAdapter(Account)
 
 
-def check_account(account: Account, fields: Fields, budget: float, *, is_whole: bool) -> None:
-    """Unless the account `is_whole`, unchanged sources may hold the fields and pages it lacks."""
+def check_account(
+    account: Account, fields: Fields, budget: float, unchanged: int, *, is_whole: bool
+) -> None:
+    """Unless the account `is_whole`, unchanged sources may hold the fields and pages it lacks.
+
+    A folder's bad documents are read whenever it changes, so its `unchanged` ones count as read.
+    """
     found = f"the fields found are {listed(sorted(account.fields), 20)}"
-    named = {fields.id, fields.url, fields.text, fields.html} - {"", *Fields().names}
+    named = {fields.id, fields.url, fields.text, fields.html, fields.time} - {"", *Fields().names}
     missing = sorted((named | set(fields.vectors)) - account.fields)
     if is_whole and missing and (account.pages or account.fields):
         raise InputError(f"No record has a field {missing[0]!r}; {found}.")
     rejected, nothing = account.rejected.total(), is_whole and not account.pages
-    records = account.pages + rejected
+    records = account.pages + rejected + unchanged
     if rejected > (0 if nothing or not budget else max(budget * records, _ERRORS_ALWAYS_ALLOWED)):
         hint = f"; {found}" if account.rejected["no_id"] and account.fields else ""
         raise InputError(
@@ -85,9 +90,17 @@ def check_account(account: Account, fields: Fields, budget: float, *, is_whole: 
 
 
 def tally_of(
-    account: Account, stored: int = 0, updated: int = 0, removed: int = 0, resumed: int = 0
+    account: Account,
+    stored: int = 0,
+    updated: int = 0,
+    removed: int = 0,
+    restored: int = 0,
+    resumed: int = 0,
 ) -> dict[str, Any]:
-    """read = stored + replaced + skipped + rejected. `updated` of those stored had an older row."""
+    """read = stored + replaced + skipped + rejected.
+
+    The corpus grows by stored + restored - updated - removed.
+    """
     return {
         "read": account.pages + account.skipped.total() + account.rejected.total(),
         "stored": stored,
@@ -96,6 +109,7 @@ def tally_of(
         "rejected": dict(sorted(account.rejected.items())),
         "updated": updated,
         "removed": removed,
+        "restored": restored,
         "resumed": resumed,
     }
 

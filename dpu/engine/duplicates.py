@@ -6,6 +6,7 @@ and the earlier one's is newer. The order of files never decides. A row that say
 vacated competes like a page.
 
 A mirror keeps its losers in reserve, and they compete again, since a winner's file may go.
+Any other corpus keeps just the documents that lost, which would else be read again as new ones.
 """
 
 import math
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpu.engine.cluster import Cluster
-from dpu.engine.origins import Stale
+from dpu.engine.origins import Stale, documents_among
 from dpu.engine.shuffle import Shuffle
 from dpu.method.rows import Array
 from dpu.pages.features import NO_TIME
@@ -42,9 +43,13 @@ class Contest:
 
     def rows_of(self, number: int, segment: Segment) -> tuple[Array, Array]:
         """The rows that take part, and which of those have a file that is still as it was."""
-        rows = np.union1d(segment.live(), segment.reserved()) if self.mirror else segment.live()
-        is_stale = self.stale.among(number, segment, rows) if self.stale else False
-        return rows, np.ones(len(rows), bool) & ~np.asarray(is_stale)
+        if not self.mirror:
+            return segment.live(), np.ones(segment.entry.pages, bool)
+        rows = np.union1d(segment.live(), segment.reserved())
+        return rows, self.is_current(number, segment, rows)
+
+    def is_current(self, number: int, segment: Segment, rows: Array) -> Array:
+        return ~self.stale.among(number, segment, rows) if self.stale else np.ones(len(rows), bool)
 
 
 def mask_duplicates(
@@ -66,6 +71,20 @@ def mask_duplicates(
         return list(segments), 0
     losers.exchange(cluster)
     return cluster.map("Masking", _mask, numbered, contest=contest, losers=losers), updated
+
+
+def count_restored(cluster: Cluster, old: Sequence[Segment], segments: Sequence[Segment]) -> int:
+    """How many reserved rows are pages now. The first of the segments were the `old` ones."""
+    pairs = [
+        (before, now)
+        for before, now in zip(old, segments, strict=False)
+        if before.entry.reserved and before.entry.mask != now.entry.mask and not now.is_vacated
+    ]
+    return sum(cluster.map("Masking", _restored, pairs))
+
+
+def _restored(pair: tuple[Segment, Segment]) -> int:
+    return len(np.intersect1d(pair[0].reserved(), pair[1].live()))
 
 
 def _send_ids(numbered: tuple[int, Segment], contest: Contest, by_id: Shuffle) -> None:
@@ -122,5 +141,8 @@ def _mask(numbered: tuple[int, Segment], contest: Contest, losers: Shuffle) -> S
     number, segment = numbered
     rows, is_current = contest.rows_of(number, segment)
     loses = np.isin(rows, losers.read(number)["row"].to_numpy())
-    reserved = rows[is_current & loses] if contest.mirror else segment.reserved()
+    reserved = rows[is_current & loses]
+    if not contest.mirror:
+        reserved = np.union1d(segment.reserved(), documents_among(segment, reserved))
+        reserved = reserved[contest.is_current(number, segment, reserved)]
     return segment.keeping(contest.stage, rows[is_current & ~loses], reserved, contest.views)

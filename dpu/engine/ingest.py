@@ -7,14 +7,14 @@ from typing import Any
 
 import xxhash
 
-from dpu.engine import sources
+from dpu.engine import inventory, sources
 from dpu.engine.account import Account, check_account, tally_of, warnings_of
 from dpu.engine.anchors import join_anchors
 from dpu.engine.changes import Changes, compare
 from dpu.engine.cluster import Cluster
 from dpu.engine.compaction import compact
 from dpu.engine.deleting import delete
-from dpu.engine.duplicates import Contest, mask_duplicates
+from dpu.engine.duplicates import Contest, count_restored, mask_duplicates
 from dpu.engine.origins import Stale, match_origins
 from dpu.engine.readiness import check_reading
 from dpu.engine.reading import Destination, read_sources
@@ -24,13 +24,12 @@ from dpu.engine.roots import Root, address_of
 from dpu.engine.shares import share_out
 from dpu.errors import InputError, LockedError, Notice, counted, listed
 from dpu.pages import FEATURE_VERSION
-from dpu.pages.features import WEB_VIEWS
 from dpu.pages.page import utf8
 from dpu.pages.readers.fields import Fields
 from dpu.pages.seeds import Seed
 from dpu.store import commits, progress
 from dpu.store import corpus as corpora
-from dpu.store.corpus import Corpus, Manifest, SourceEntry, VacatedEntry, View
+from dpu.store.corpus import Corpus, Manifest, SourceEntry, VacatedEntry
 from dpu.store.place import Place, dated_name, unique_name
 from dpu.store.rejects import keep_rejects
 from dpu.store.segments import Segment
@@ -116,11 +115,11 @@ def _extend(
     cluster: Cluster, request: Request, before: Corpus | None, changes: Changes, to: Destination
 ) -> tuple[Manifest, list[Notice]]:
     entries = [*before.manifest.segments, *before.manifest.vacated] if before else []
-    if request.mirror and before and not before.manifest.is_mirror:
-        entries = []  # All is read again.
     old = [Segment(to.corpus, entry) for entry in entries]
+    # Deleting alone leaves a mirror what it is, and spares it a full read.
+    mirror = request.mirror or bool(before and before.manifest.is_mirror and changes.is_empty)
     account, stale, resumed = _read(cluster, request, old, changes, to)
-    views = _views(account, before)
+    views = inventory.views_of(before, account)
 
     segments = old + [Segment(to.corpus, each) for each in (*account.segments, *account.vacated)]
     contest = Contest(to.version, request.mirror, stale, views, to.stage)
@@ -128,7 +127,9 @@ def _extend(
     stored = _pages(segments[len(old) :])
     warnings = [*request.warnings, *warnings_of(account, stored, to.stage)]
     if request.delete:
-        segments, unmatched = delete(cluster, segments, request.delete, views, to.stage)
+        segments, unmatched = delete(
+            cluster, segments, request.delete, views, to.stage, mirror=request.mirror
+        )
         if unmatched and not (before and before.manifest.deleted == request.deleted):
             message = f"{counted(len(unmatched), 'page')} to delete matched none: "
             warnings.append(
@@ -136,47 +137,43 @@ def _extend(
             )
     if not _pages(segments):
         raise InputError(f"That would leave no page in {to.corpus}, so nothing was changed.")
-    removed = (before.manifest.pages if before else 0) + stored - updated - _pages(segments)
-    tally = tally_of(account, stored, updated, max(removed, 0), resumed)
-    warnings += _html_collisions(changes, before, tally)
+    segments = inventory.without_unused_views(segments, mirror=mirror)
+    inventory.check_lengths(before, segments[: len(old)], views)
+    restored = count_restored(cluster, old, segments) if request.mirror else 0
+    removed = _pages(old) + stored + restored - updated - _pages(segments)
+    tally = tally_of(account, stored, updated, removed, restored, resumed)
 
     segments = follow_redirects(cluster, segments, to.stage, to.scratch)
     segments = join_anchors(cluster, old, segments, to.stage, to.scratch)
     # New segments wait for the next ingest, so that a first one writes its pages only once.
-    compacted = compact(
-        cluster, segments[: len(old)], views, to.stage, to.segment_rows, mirror=request.mirror
-    )
-    entries = [each.entry for each in (*compacted, *segments[len(old) :])]
-    entries = [entry for entry in entries if entry.pages or entry.reserved]
+    segments = [
+        *compact(cluster, segments[: len(old)], views, to.stage, to.segment_rows, mirror=mirror),
+        *(each for each in segments[len(old) :] if each.entry.pages or each.entry.reserved),
+    ]
+    used, idle = inventory.in_use(segments, views)
     known = before.manifest.sources if before and not request.mirror else {}
     manifest = Manifest(
         feature_version=FEATURE_VERSION,
         identity=before.manifest.identity if before else unique_name(),
         commit=to.corpus.path_to(to.stage),
-        views={n: view for n, view in views.items() if any(e.view_pages.get(n) for e in entries)},
-        idle_views={
-            n: view
-            for n, view in views.items()
-            if n not in WEB_VIEWS
-            and not any(e.view_pages.get(n) for e in entries)
-            and any(e.reserved and n in e.view_pages for e in entries)
-        },
-        segments=[entry for entry in entries if not isinstance(entry, VacatedEntry)],
-        vacated=[entry for entry in entries if isinstance(entry, VacatedEntry)],
+        views=used,
+        idle_views=idle,
+        segments=[each.entry for each in segments if not each.is_vacated],
+        vacated=[each.entry for each in segments if isinstance(each.entry, VacatedEntry)],
         sources=known | changes.entries | _to_try_again(changes, account),
-        is_mirror=request.mirror,
+        is_mirror=mirror,
         deleted=request.deleted,
         account=tally,
     )
-    return manifest, warnings
+    return manifest, [*warnings, *_html_collisions(changes, before, tally)]
 
 
 def _read(
     cluster: Cluster, request: Request, old: Sequence[Segment], changes: Changes, to: Destination
 ) -> tuple[Account, Stale | None, int]:
-    """The account, a mirror's stale rows, and how many pages an earlier try had read."""
-    listings, stale = match_origins(cluster, old, changes, to.scratch, mirror=request.mirror)
-    account, files, begun = resume(cluster, to.progress, changes.entries, changes.files, listings)
+    """The account, the stale rows, and how many pages an earlier try had read."""
+    origins = match_origins(cluster, old, changes, to.scratch, mirror=request.mirror)
+    account, files, begun = resume(cluster, to.progress, changes.files, origins.listings)
     resumed, attempt = account.pages, dated_name()
     shares = share_out(files, begun, cluster.threads)
     check_reading(cluster, shares)
@@ -184,9 +181,11 @@ def _read(
     for share in cluster.map("Reading pages", read_sources, tasks, fields=request.fields, to=to):
         account.add(share)
     is_whole = changes.is_whole and bool(request.roots) and not (old and account.vacated)
-    check_account(account, request.fields, request.error_budget, is_whole=is_whole)
+    check_account(
+        account, request.fields, request.error_budget, origins.unchanged, is_whole=is_whole
+    )
     keep_rejects(to.stage, account.reject_parts)
-    return account, stale, resumed
+    return account, origins.stale, resumed
 
 
 def _to_try_again(changes: Changes, account: Account) -> dict[str, SourceEntry]:
@@ -207,17 +206,6 @@ def _html_collisions(
     )
     collide = within or (across and not changes.gone)
     return [Notice(code="html_ids_collide", message=message)] if collide else []
-
-
-def _views(account: Account, before: Corpus | None) -> dict[str, View]:
-    views = {name: View(kind="sparse", dim=dim) for name, dim in WEB_VIEWS.items()}
-    views |= before.manifest.views | before.manifest.idle_views if before else {}
-    for name, dim in sorted(account.vector_dims):
-        if views.setdefault(name, View(kind="dense", dim=dim)).dim != dim:
-            raise InputError(
-                f"Vector {name!r} has {views[name].dim} values for some pages and {dim} for others."
-            )
-    return views
 
 
 def _pages(segments: Sequence[Segment]) -> int:

@@ -119,6 +119,7 @@ def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
         account.empty += sum(not p.text and p.links is None and not p.vectors for p in pages)
     if held.vacated:
         columns = features.vacancies(held.vacated)
+        columns["url_hash"] = columns["id_hash"]
         account.vacated.append(write_segment(to.corpus, to.stage, columns, {}, {}, to.version))
     if held.rejects:
         rows = [

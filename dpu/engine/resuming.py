@@ -1,20 +1,19 @@
 """Goes on from what an ingest that was cut short had read, however that one was shared out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dpu.engine.account import Account
 from dpu.engine.cluster import Cluster
 from dpu.engine.shares import Work
-from dpu.engine.sources import Listing, source_key
+from dpu.engine.sources import Listing, lasting, source_key
 from dpu.pages.readers.files import Piece, SourceFile
-from dpu.store.corpus import SourceEntry
 from dpu.store.progress import Checkpoint, Progress, Span
 
 
 def span_of(work: Work, until: int | None) -> Span:
-    if isinstance(work, Listing):
-        source, fingerprint, count = work.source, work.fingerprint, 0
+    if isinstance(work, Listing):  # The size tells one that was sifted from the whole.
+        source, fingerprint, count = work.source, f"{work.fingerprint}-{work.size}", 0
     else:
         source, fingerprint, count = source_key(work.file.path), work.file.fingerprint, work.count
     return Span(
@@ -30,20 +29,21 @@ def span_of(work: Work, until: int | None) -> Span:
 def resume(
     cluster: Cluster,
     progress: Progress,
-    entries: Mapping[str, SourceEntry],
     files: Sequence[SourceFile],
     listings: Sequence[Listing],
 ) -> tuple[Account, list[SourceFile], list[Work]]:
     """The account of what is done, the files that are untouched, and the rest of the work."""
     account = Account()
+    wholes: list[Work] = [*map(Piece, files), *listings]
+    spans = (span_of(work, None) for work in wholes)
+    fingerprints = {(span.source, span.index): lasting(span.fingerprint) for span in spans}
     counts: dict[str, int] = {}
     reached: dict[tuple[str, int], int | None] = {}
 
     def follows(span: Span) -> bool:
         """Its file is as it was, and no record before it is missing or was read twice."""
         return (
-            span.source in entries
-            and entries[span.source].fingerprint == span.fingerprint
+            fingerprints.get((span.source, 0 if span.count else span.index)) == span.fingerprint
             and counts.get(span.source, span.count) == span.count
             and reached.get((span.source, span.index), -1) == span.after
         )
@@ -55,12 +55,15 @@ def resume(
             counts |= {span.source: span.count for span in checkpoint.spans}
             reached |= {(span.source, span.index): span.until for span in checkpoint.spans}
 
-    rest: list[Work] = [*listings]
+    begun: list[Work] = [*listings]
     for file in files:
         count = counts.get(source_key(file.path), 0)
-        rest += [Piece(file, index, count) for index in range(count)]
-    places = (reached.get((span.source, span.index), -1) for span in (span_of(w, 0) for w in rest))
-    rest = [replace(w, after=at) for w, at in zip(rest, places, strict=True) if at is not None]
+        begun += [Piece(file, index, count) for index in range(count)]
+    rest = [
+        replace(work, after=at)
+        for work in begun
+        if (at := reached.get((span_of(work, None).source, work.index), -1)) is not None
+    ]
     return account, [file for file in files if source_key(file.path) not in counts], rest
 
 

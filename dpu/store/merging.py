@@ -26,7 +26,7 @@ Parts = Sequence[tuple[Segment, Array]]
 def merge(
     parts: Parts, views: Mapping[str, View], stage: Place, *, only_origins: bool = False
 ) -> Segment:
-    """With `only_origins` the rows keep nothing but their id's hash and where they came from."""
+    """With `only_origins` the rows keep nothing but their origin and hashes of id and URL."""
     corpus, is_slim = parts[0][0].corpus, only_origins or parts[0][0].is_vacated
     names = SHARED_COLUMNS if only_origins else VACATED_COLUMNS if is_slim else COLUMNS
     columns: dict[str, Any] = {
@@ -46,7 +46,11 @@ def merge(
     places = np.split(np.argsort(order), np.cumsum([len(rows) for _, rows in parts])[:-1])
     dim = views[ANCHORS].dim
     stored, links = _views(parts, views, order), _links(parts, places, dim)
-    merged = Segment(corpus, write_segment(corpus, stage, columns, stored, links, None))
+    layers = {name for segment, _ in parts for name in segment.entry.layers} & stored.keys()
+    own = {name: rows for name, rows in stored.items() if name not in layers}
+    merged = Segment(corpus, write_segment(corpus, stage, columns, own, links, None))
+    for name in sorted(layers):
+        merged = merged.with_view(stage, name, stored[name])
 
     at, keys = _gathered(parts, places, [segment.aliases(rows) for segment, rows in parts])
     by_row = np.lexsort((keys, at))

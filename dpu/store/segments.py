@@ -1,6 +1,6 @@
 """One segment of a corpus: its rows, and the layers that are laid over them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,8 @@ from dpu.store.place import Place, unique_name
 ANCHORS = "anchors"
 STRINGS = ("id", "url", "title", "snippet")
 SOURCE_STRINGS = ("source_address", "source_fingerprint")
-SHARED_COLUMNS = ("id_hash", "url_key", "captured", "source", "position")
-COLUMNS = (*SHARED_COLUMNS, "url_hash", "content_hash", "record_hash", "tokens")
+SHARED_COLUMNS = ("id_hash", "url_hash", "url_key", "captured", "source", "position")
+COLUMNS = (*SHARED_COLUMNS, "content_hash", "record_hash", "tokens")
 VACATED_COLUMNS = (*SHARED_COLUMNS, "moved_to")
 
 
@@ -113,9 +113,9 @@ class Segment:
 
     def count(self, name: str, views: Mapping[str, View], rows: Array) -> int:
         """How many of these rows have a view."""
-        if not len(rows) or (home := self._home_of(name)) is None:
+        if not len(rows) or name not in views or (home := self._home_of(name)) is None:
             return 0
-        if name in views and views[name].kind == "dense":
+        if views[name].kind == "dense":
             return int(present(home[0].array(home[1], rows)).sum())
         return int(home[0].is_filled(home[1], rows).sum())
 
@@ -137,6 +137,14 @@ class Segment:
         layers = {**self.entry.layers, name: self._write(stage, "view", {"values": values})}
         view_pages = {**self.entry.view_pages, name: int(present(values)[self.live()].sum())}
         return self._with(layers=layers, view_pages=view_pages)
+
+    def without_views(self, names: Container[str]) -> "Segment":
+        return self._with(
+            layers={name: it for name, it in self.entry.layers.items() if name not in names},
+            view_pages={
+                name: it for name, it in self.entry.view_pages.items() if name not in names
+            },
+        )
 
     def _with_old_addresses(self, links: sparse.csr_array, rows: Array) -> sparse.csr_array:
         """A page shares a feature with those that link to it, by way of a redirect too."""
