@@ -1,6 +1,7 @@
 """Where a file or folder is: a path, an address in a bucket, or a URL on the web."""
 
 import os
+import posixpath
 import re
 from pathlib import Path
 from typing import TypeAlias
@@ -13,8 +14,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+):(/+)")
 _BUCKETS = ("s3", "s3a", "gs", "az", "abfs", "abfss")
 _WEB = ("http", "https")
-_USER = re.compile(r"[^/?]*@")  # Only on the web: Azure writes container@account.
-_PASSWORD = re.compile(r"[^/@\[]*:(?!\d+([/?]|$))[^@]*@")  # A secret key may hold slashes.
+_BUCKET = re.compile(r"[\w.-]+(@[\w.-]+\.(net|com))?")  # Azure writes container@account.host.
+# A password may hold any character, so a colon before an @ has to be a port's.
+_LOGIN = re.compile(r"[^/?]*@|[^/?@\[]*:(?!\d+([/?]|$))[^@]*@")
+_SIGNED = re.compile(r"(?i)[?&][\w-]*(sig|signature|credential|token|secret|access_?key)[\w-]*=")
 
 
 def absolute(address: PathLike) -> str:
@@ -34,16 +37,33 @@ def absolute(address: PathLike) -> str:
             "with s3://, gs://, az:// or https://."
         )
     rest = text[start.end() :]  # `Path` makes one slash of the two.
-    if _PASSWORD.match(rest) or (scheme in _WEB and _USER.match(rest)):
-        raise InputError(
-            f"A {scheme}:// address holds a user name or password; give credentials in the "
-            "environment instead."
-        )
     if not rest or rest.startswith(("?", "#")):
         raise InputError(f"{scheme}:// is not followed by a bucket or host.")
-    if scheme in _WEB:
-        return f"{scheme}://{rest.partition('#')[0]}"
-    return f"{scheme}://{re.sub('/+', '/', rest).rstrip('/')}"
+    if scheme not in _WEB:
+        return _in_bucket(scheme, rest)
+    if _LOGIN.match(rest):
+        raise InputError(
+            f"An {scheme}:// address holds a user name or password, which dpu does not send; "
+            "give a signed URL, or fetch the file first."
+        )
+    return f"{scheme}://{rest.partition('#')[0]}"
+
+
+def _in_bucket(scheme: str, rest: str) -> str:
+    """No message quotes an address before it is known to hold no secret."""
+    bucket, _, key = rest.partition("/")
+    is_named = _BUCKET.fullmatch(bucket)
+    if _SIGNED.search(rest) or (not is_named and re.search("[:@]", bucket)):
+        raise InputError(
+            f"An address that starts with {scheme}:// holds a user name, password, signature or "
+            "port; give credentials and the endpoint in the environment instead."
+        )
+    if not is_named:
+        raise InputError(f"{bucket.partition('?')[0]!r} is not the whole name of a bucket.")
+    key = posixpath.normpath(key.lstrip("/"))
+    if key.partition("/")[0] == ".." or re.search("[\0-\x1f\x7f\ud800-\udfff]", key):
+        raise InputError(f"{key!r} cannot be a path in {scheme}://{bucket}.")
+    return f"{scheme}://{bucket}" if key == "." else f"{scheme}://{bucket}/{key}"
 
 
 def local_path(address: PathLike) -> Path:
@@ -67,10 +87,18 @@ def shown(address: str) -> str:
 
 
 def joined(folder: str, name: str) -> str:
-    """`name` as seen from `folder`. An absolute one stays as it is."""
+    """`name` as seen from `folder`, with any query of that. An absolute one stays as it is."""
     if "://" in name or name.startswith(("/", "~")):
         return absolute(name)
-    return absolute(f"{folder.rstrip('/')}/{name}")
+    query = "" if "?" in name else folder.removeprefix(shown(folder))
+    return absolute(f"{shown(folder).rstrip('/')}/{name}{query}")
+
+
+def bucket_and_key(address: str) -> tuple[str, str]:
+    """Such as `s3://bucket` and `some/key`."""
+    scheme, _, rest = address.partition("://")
+    bucket, _, key = rest.partition("/")
+    return f"{scheme}://{bucket}", key
 
 
 def name_of(address: str) -> str:
@@ -78,4 +106,7 @@ def name_of(address: str) -> str:
 
 
 def parent_of(address: str) -> str:
+    """A root is its own parent."""
+    if is_remote(address) and shown(address).count("/") == 2:
+        return shown(address)
     return shown(address).rpartition("/")[0] or "/"

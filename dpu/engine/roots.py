@@ -12,6 +12,8 @@ from dpu.engine import walking
 from dpu.errors import InputError
 from dpu.pages.readers.files import format_of, suffix_of
 from dpu.remote import buckets
+from dpu.store import commits
+from dpu.store.place import Place
 
 FORMATS = "JSON Lines, Parquet, CSV, WARC, WET, ARC, tar, zip, HTML or text"
 DOCUMENTS = ("html", "text")
@@ -32,7 +34,7 @@ class PathList:
     """A file that names other files, a line each, as Common Crawl's `warc.paths.gz` does."""
 
     address: str = field(repr=False)
-    base: str | None  # what the lines are relative to, if the user said
+    base: str | None = field(repr=False)  # what the lines are relative to, if the user said
 
     def __str__(self) -> str:
         return shown(self.address)
@@ -92,21 +94,26 @@ def resolve(sources: Sequence[PathLike], list_base: PathLike | None = None) -> l
 def _root(address: str, base: str | None) -> Root:
     if _is_file(address):
         return _file(address, base)
-    if not is_remote(address) and Path(address).is_dir():
-        if walking.is_output(Path(address)):
+    if _is_folder(address):
+        is_ours = (
+            commits.kind_of(Place.at(address)) in ("corpus", "model")
+            if is_remote(address)
+            else walking.is_output(Path(address))
+        )
+        if is_ours:
             raise InputError(f"{address} is dpu's own output, not a source of pages.")
         return Tree(address)
+    if not _WILD.search(address):
+        raise InputError(f"Source {address} does not exist.")
     # Folders that exist are taken as they are named, brackets and all.
-    folder = address
-    while _WILD.search(folder) if is_remote(folder) else not Path(folder).exists():
+    folder = parent_of(address)
+    while (_WILD.search(folder) or not is_remote(folder)) and not _is_folder(folder):
         folder = parent_of(folder)
     tree = Tree(folder, address[len(folder) :].lstrip("/"))
-    if not _WILD.search(tree.pattern) and not is_remote(address):
+    if not _WILD.search(tree.pattern):
         raise InputError(f"Source {address} does not exist.")
     if not walking.has_match(tree.folder, tree.pattern):
-        raise InputError(
-            f"No file matches {address}." if tree.pattern else f"Source {address} does not exist."
-        )
+        raise InputError(f"No file matches {address}.")
     return tree
 
 
@@ -115,8 +122,13 @@ def _is_file(address: str) -> bool:
         return Path(address).exists() and not Path(address).is_dir()
     if not is_web(address) and address.count("/") > 2:
         with suppress(FileNotFoundError):
-            return buckets.status(address).size > 0  # Some tools mark a folder with an empty one.
+            # Some tools mark a folder with an empty object.
+            return buckets.status(address).size > 0 or not _is_folder(address)
     return is_web(address)
+
+
+def _is_folder(address: str) -> bool:
+    return any(buckets.walk(address)) if is_remote(address) else Path(address).is_dir()
 
 
 def _file(address: str, base: str | None) -> Root:

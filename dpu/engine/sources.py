@@ -1,10 +1,11 @@
 """From what a user names to the files that it holds now."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 import pyarrow as pa
 import xxhash
@@ -16,7 +17,7 @@ from dpu.errors import InputError
 from dpu.pages import encodings
 from dpu.pages.page import key_of, utf8
 from dpu.pages.readers.documents import address_in
-from dpu.pages.readers.files import SourceFile, describe, format_of, open_plain, status_of
+from dpu.pages.readers.files import SourceFile, describe, format_of, open_plain, open_raw, status_of
 from dpu.remote.stream import UNVERSIONED, Status
 from dpu.store.place import unique_name
 from dpu.store.scratch import Scratch
@@ -72,8 +73,7 @@ def find(root: Root, scratch: Scratch | None) -> Found:
     if isinstance(root, OneFile):
         return Found(root, [_described(root.address)])
     if isinstance(root, PathList):
-        with ThreadPoolExecutor(_REQUESTS) as threads:
-            return Found(root, list(threads.map(_described, _listed(root))))
+        return Found(root, _all_described(dict.fromkeys(_listed(root))))
     for formats in (_MAIN, *_LESSER):
         found = _find(root, formats, scratch)
         if found.files or found.listings:
@@ -99,11 +99,26 @@ def may_hold(root: Root, address: str) -> bool:
     return False
 
 
+def _all_described(statuses: Mapping[str, Status | None]) -> list[SourceFile]:
+    if not any(map(is_remote, statuses)):
+        return list(starmap(_described, statuses.items()))
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        return list(threads.map(_described, statuses, statuses.values()))
+
+
 def _described(address: str, status: Status | None = None) -> SourceFile:
     check_format(address)
     format = format_of(address)
     if format is None or format in DOCUMENTS:
         raise InputError(f"{shown(address)} is one page; a list of paths names files of many.")
+    status = status or status_of(address)
+    if format == "parquet" and not status.size:
+        # A server need not say the size, and row groups are shared out by it.
+        with open_raw(address) as stream:
+            status = replace(status, size=stream.seek(0, os.SEEK_END))
+    if is_remote(address) and status.size < LISTING_BYTES:
+        # It is not worth splitting, so no request need find out whether it can be.
+        status = replace(status, has_ranges=False)
     return describe(address, format, status)
 
 
@@ -112,18 +127,30 @@ def _listed(paths: PathList) -> list[str]:
         lines = [line.strip() for line in encodings.decode(stream.read()).splitlines()]
     if not (lines := [line for line in lines if line and not line.startswith("#")]):
         raise InputError(f"{paths} names no file.")
-    # Common Crawl keeps a list below the folder that its lines start with.
-    above, inside, _ = str(paths).rpartition(f"/{lines[0].partition('/')[0]}/")
-    base = paths.base or (above if inside and above else parent_of(paths.address))
-    addresses = list(dict.fromkeys(joined(base, line) for line in lines))
-    try:
-        status_of(addresses[0])
-    except InputError as error:
-        raise InputError(
-            f"{error} It is listed in {paths}; --list-base says what its lines are relative to, "
-            "such as s3://commoncrawl."
-        ) from None
+    base = _base_of(paths, lines[0])
+    addresses = [joined(base, line) for line in lines]
+    if is_remote(base) and not all(map(is_remote, addresses)):
+        raise InputError(f"{paths} lists remote files, and so may not name files of this machine.")
     return addresses
+
+
+def _base_of(paths: PathList, line: str) -> str:
+    """Common Crawl keeps a list below the folder that its lines start with."""
+    folder = parent_of(paths.address)
+    above = f"{folder}/".rpartition(f"/{line.partition('/')[0]}/")[0]
+    guesses = [above, folder] if above and is_remote(above) == is_remote(folder) else [folder]
+    errors = []
+    for base in [paths.base] if paths.base else guesses:
+        try:
+            status_of(joined(base, line))
+        except InputError as error:
+            errors.append(error)
+        else:
+            return base
+    raise InputError(
+        f"{errors[0]} It is listed in {paths}; --list-base says what its lines are relative to, "
+        "such as s3://commoncrawl."
+    )
 
 
 def _files(tree: Tree) -> Iterator[tuple[str, Status | None]]:
@@ -135,13 +162,14 @@ def _files(tree: Tree) -> Iterator[tuple[str, Status | None]]:
 def _find(tree: Tree, formats: Sequence[str], scratch: Scratch | None) -> Found:
     found = Found(tree)
     waiting: list[tuple[bytes, int, int]] = []
+    files: dict[str, Status | None] = {}
     size = 0
     for relative, status in _files(tree):
         address = address_in(tree.folder, relative)
         if not tree.wants(relative, formats):
             found.other_files += 1
         elif format_of(relative) not in DOCUMENTS:
-            found.files.append(_described(address, status))
+            files[address] = status
         else:
             status, path = status or _status_if_readable(address), os.fsencode(relative)
             mark = path + b"\0" + (fingerprint := lasting(status.fingerprint)).encode()
@@ -152,6 +180,7 @@ def _find(tree: Tree, formats: Sequence[str], scratch: Scratch | None) -> Found:
                 waiting, size = [], 0
     if waiting:
         found.listings.append(_listing(tree, waiting, size, scratch))
+    found.files = _all_described(files)
     return found
 
 

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +19,8 @@ from dpu.store.place import DATED_NAME
 _UNFINISHED_OR_HIDDEN = re.compile(r"\.|_temporary$")  # Spark and Hadoop write through the latter.
 # In a bucket by name alone, since asking about each folder would take a request.
 _OUTPUT_KEY = re.compile(
-    rf"(^|/)((data|runs|pins)/{DATED_NAME.pattern}|manifests/\d{{8}}\.json$"
+    rf"(^|/)((data|runs|pins|progress/[0-9a-f]{{16}})/{DATED_NAME.pattern}"
+    rf"|manifests/\d{{8}}\.json$"
     rf"|({'|'.join(map(re.escape, ('zarr.json', *commits.BESIDE_RUNS)))})$)"
 )
 
@@ -39,9 +39,7 @@ def files(folder: str, pattern: str) -> Iterator[tuple[str, Status | None]]:
 
 
 def has_match(folder: str, pattern: str) -> bool:
-    with suppress(FileNotFoundError):
-        return any(files(folder, pattern) if is_remote(folder) else _matches(Path(folder), pattern))
-    return False
+    return any(files(folder, pattern) if is_remote(folder) else _matches(Path(folder), pattern))
 
 
 def fits(relative: str, pattern: str) -> bool:
@@ -67,12 +65,27 @@ def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
 
 
 def _in_bucket(folder: str, pattern: str) -> Iterator[tuple[str, Status]]:
-    for relative, status in buckets.walk(folder):
+    for relative, status in _candidates(folder, pattern):
         is_hidden = any(map(_UNFINISHED_OR_HIDDEN.match, relative.split("/")))
         is_folder = not status.size and "." not in relative.rpartition("/")[2]
         is_ours = _OUTPUT_KEY.search(f"{folder}/{relative}")
         if not (is_hidden or is_folder or is_ours) and fits(relative, pattern):
             yield relative, status
+
+
+def _candidates(folder: str, pattern: str) -> Iterator[tuple[str, Status]]:
+    """Lists only the folders that a pattern can match: the rest of a bucket may be vast."""
+    part, _, rest = pattern.partition("/")
+    if not part.strip("*"):
+        yield from buckets.walk(folder)
+        return
+    folders, objects = buckets.children(folder)
+    for name in sorted(each for each in {*folders, *objects} if fnmatchcase(each, part)):
+        if name in objects:
+            yield name, objects[name]
+        if name in folders:
+            for relative, status in _candidates(f"{folder}/{name}", rest):
+                yield f"{name}/{relative}", status
 
 
 def _matches(top: Path, pattern: str) -> Iterator[Path]:
@@ -83,7 +96,8 @@ def _matches(top: Path, pattern: str) -> Iterator[Path]:
     # Unlike Path.glob, this leaves hidden files out, as a shell does.
     for name in sorted(glob.iglob(pattern, root_dir=top, recursive=True)):  # noqa: PTH207
         path = top / name
-        if path == top or not in_output(path.parent):
+        is_unfinished = "_temporary" in name.split("/") and "_temporary" not in pattern
+        if path == top or not (is_unfinished or in_output(path.parent)):
             yield path
 
 

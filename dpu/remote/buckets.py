@@ -1,113 +1,86 @@
-"""S3, GCS and Azure, through obstore.
+"""Reads and lists the objects of a bucket."""
 
-Each process takes its credentials from its own environment. Only addresses travel between them.
-"""
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING
 
-import errno
-import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from obstore.store import ObjectStore
 
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
-from obstore.store import ObjectStore, from_url
-
-from dpu.errors import InputError, StorageError
+from dpu.addresses import bucket_and_key
+from dpu.errors import StorageError
+from dpu.remote.clients import reason_of, request
 from dpu.remote.stream import Status, changed
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
-    from obstore.store import ClientConfig
 
-RETRIES = 10
-_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
-_SECRET = re.compile("KEY|SECRET|TOKEN|PASSWORD|SAS")
+__all__ = ["children", "fetch", "reason_of", "status", "walk"]
 
-
-def opened(address: str) -> tuple[ObjectStore, str]:
-    """The bucket, and the key within it."""
-    scheme, _, rest = address.partition("://")
-    bucket, _, key = rest.partition("/")
-    return store_at(f"{scheme}://{bucket}"), key
-
-
-def store_at(address: str) -> ObjectStore:
-    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)))
-    try:
-        return _store(address, settings, RETRIES)
-    except (BaseError, ValueError) as error:
-        raise InputError(f"Cannot use {address}: {reason_of(error)}.") from None
-
-
-@lru_cache(maxsize=64)
-def _store(address: str, settings: tuple[tuple[str, str], ...], retries: int) -> ObjectStore:
-    # Whoever names a plain-HTTP endpoint means it.
-    is_plain = any("ENDPOINT" in name and value.startswith("http://") for name, value in settings)
-    options: ClientConfig = {"timeout": "10m", "read_timeout": "60s"}
-    if is_plain:
-        options["allow_http"] = True
-    backoff = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=10)}
-    retry: Any = {"max_retries": retries, "retry_timeout": timedelta(minutes=3)}
-    retry["backoff"] = {**backoff, "base": 3}
-    return from_url(address, client_options=options, retry_config=retry)
-
-
-@contextmanager
-def reaching(address: str) -> Iterator[None]:
-    """Turn obstore's errors into plain ones. A failed condition becomes FileExistsError."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), address) from None
-    except (AlreadyExistsError, PreconditionError):
-        raise FileExistsError(address) from None
-    except BaseError as error:
-        raise StorageError(f"Cannot reach {address}: {reason_of(error)}.") from None
-
-
-def reason_of(error: Exception) -> str:
-    """Never a server's whole answer, which can quote the request's key and token."""
-    text = str(error)
-    if code := re.search(r"<Code>(\w+)</Code>", text):
-        reason = f"the server answered {code[1]}"
-    elif status := re.search(r"status code: (\d{3}[A-Za-z ]*)", text):
-        reason = f"the server answered {status[1].strip()}"
-    else:
-        reason = re.sub(r"\?\S+", "", text.splitlines()[0]).rstrip(".")
-    for name, value in os.environ.items():
-        if name.startswith(_SETTINGS) and _SECRET.search(name) and len(value) > 5:
-            reason = reason.replace(value, "...")
-    if re.search(r"40[13]|Denied|Signature|AccessKey|/token|credentials", reason):
-        return f"{reason}; check the credentials in the environment of the client and the workers"
-    return reason
+_PAGE = 1000
 
 
 def status(address: str) -> Status:
-    store, key = opened(address)
-    with reaching(address):
-        return _status(store.head(key))
+    return _status(request(address, lambda store, key: store.head(key)))
 
 
 def fetch(address: str, expected: Status, start: int, stop: int) -> bytes:
-    store, key = opened(address)
-    with reaching(address):
+    def get(store: ObjectStore, key: str) -> bytes:
         result = store.get(key, options={"range": (start, stop)})
         if _status(result.meta) != expected:
             raise changed(address)
         return bytes(result.bytes())
 
+    return request(address, get)
+
+
+def children(address: str) -> tuple[set[str], dict[str, Status]]:
+    """The folders and the objects directly below a prefix."""
+    try:
+        found = request(address, lambda store, key: store.list_with_delimiter(key or None))
+    except FileNotFoundError:
+        raise _no_bucket(address) from None
+    own = bucket_and_key(address)[1]
+    objects = (meta for meta in found["objects"] if meta["path"] != own)
+    folders = {path.rpartition("/")[2] for path in found["common_prefixes"]}
+    return folders, {meta["path"].rpartition("/")[2]: _status(meta) for meta in objects}
+
 
 def walk(address: str) -> Iterator[tuple[str, Status]]:
     """Every object below a prefix, by its path from there."""
-    store, key = opened(address)
-    with reaching(address):
-        for batch in store.list(key or None, chunk_size=1000):
-            for meta in batch:
-                if relative := meta["path"][len(key) :].lstrip("/"):
-                    yield relative, _status(meta)
+    own = bucket_and_key(address)[1]
+    for meta, following in pairwise(chain(_listed(address), [None])):
+        assert meta
+        # Some tools mark a folder with an empty `name/`, which obstore lists as `name`.
+        is_mark = (
+            not meta["size"] and following and following["path"].startswith(f"{meta['path']}/")
+        )
+        if not is_mark and (relative := meta["path"][len(own) :].lstrip("/")):
+            yield relative, _status(meta)
+
+
+def _listed(address: str) -> Iterator["ObjectMeta"]:
+    """A listing that breaks off goes on from its last key."""
+    pages: Iterator[Sequence[ObjectMeta]] | None = None
+    last: str | None = None
+
+    def next_page(store: ObjectStore, key: str) -> Sequence["ObjectMeta"]:
+        nonlocal pages
+        current, pages = pages or iter(store.list(key or None, offset=last, chunk_size=_PAGE)), None
+        page = next(current, [])
+        pages = current
+        return page
+
+    try:
+        while page := request(address, next_page):
+            yield from page
+            last = page[-1]["path"]
+    except FileNotFoundError:
+        raise _no_bucket(address) from None
+
+
+def _no_bucket(address: str) -> StorageError:
+    """A prefix without objects is an empty listing, never a 404."""
+    return StorageError(f"Cannot reach {address}: there is no such bucket.")
 
 
 def _status(meta: "ObjectMeta") -> Status:

@@ -29,6 +29,8 @@ def opened(address: str, buffer: int) -> Iterator[BinaryIO]:
     raw = RemoteFile(fetch, known.size)
     try:
         yield cast(BinaryIO, io.BufferedReader(raw, buffer) if buffer else raw)
-    finally:
-        if raw.failure:
-            raise raw.failure from None
+    except Exception:
+        if not raw.failure:
+            raise
+    if raw.failure:
+        raise raw.failure

@@ -54,6 +54,8 @@ class RemoteFile(io.RawIOBase):
         stop = min(self._position + count, self._size)
         if stop <= self._position:
             return b""
+        if self.failure:  # A parser that reads on must not wait out an outage again.
+            raise self.failure
         try:
             content = self._fetch(self._position, stop)
         except Exception as error:

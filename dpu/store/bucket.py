@@ -1,15 +1,21 @@
 """A place in a bucket. Its folders are only prefixes, and what is written is durable."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from typing import Any
 
+from obstore.exceptions import AlreadyExistsError, PreconditionError
 from obstore.store import ObjectStore
 
-from dpu.errors import InputError
+from dpu.addresses import bucket_and_key
+from dpu.errors import StorageError
 from dpu.remote import buckets, files
-from dpu.store.place import Place
+from dpu.remote.clients import request, store_at
+from dpu.store.place import Place, unique_name
+
+_WRITER = "dpuwrite"  # an object's metadata, by which a `swap` knows its own write
+_SWAPS = 5
 
 
 class Bucket(Place):
@@ -22,30 +28,27 @@ class Bucket(Place):
         return False
 
     def names(self) -> list[str]:
-        store, key = buckets.opened(self.address)
-        with suppress(FileNotFoundError), buckets.reaching(self.address):
-            found = store.list_with_delimiter(key or None)
-            paths = {*found["common_prefixes"], *(meta["path"] for meta in found["objects"])}
-            return sorted(path.rpartition("/")[2] for path in paths - {key})
-        return []
+        folders, objects = buckets.children(self.address)
+        return sorted({*folders, *objects})
 
     def sizes(self) -> Iterator[int]:
         return (size for _, size in self._below())
 
     def objects(self, *, create: bool = False) -> ObjectStore:
-        return buckets.store_at(self.address)
+        return store_at(self.address)
 
     def read(self, name: str) -> bytes:
-        store, key = buckets.opened(str(self / name))
-        with buckets.reaching(str(self / name)):
-            return bytes(store.get(key).bytes())
+        content = request(str(self / name), lambda store, key: bytes(store.get(key).bytes()))
+        if not content:
+            buckets.status(str(self / name))  # SeaweedFS reads a folder as an empty object.
+        return content
 
     def open(self, name: str) -> AbstractContextManager[Any]:
         return files.opened(str(self / name), buffer=0)
 
     def write(self, name: str, content: bytes) -> None:
-        with self._writing(name) as (store, key):
-            store.put(key, content, use_multipart=len(content) > 2**30)
+        is_large = len(content) > 2**30
+        self._put(name, lambda store, key: store.put(key, content, use_multipart=is_large))
 
     commit = write
 
@@ -53,48 +56,62 @@ class Bucket(Place):
         pass
 
     def swap(self, name: str, content: bytes, expected: bytes | None) -> None:
-        try:
-            with self._writing(name) as (store, key):
+        """If the answer to a write is lost, its retry loses to that very write. So look again."""
+        mark = {_WRITER: unique_name()}
+
+        def put(store: ObjectStore, key: str) -> None:
+            for _ in range(_SWAPS):
+                held: bytes | None = None
                 mode: Any = "create"
-                if expected is not None:
-                    try:
-                        found = store.get(key)
-                    except FileNotFoundError:
-                        raise FileExistsError(name) from None
+                with suppress(FileNotFoundError):
+                    found = store.get(key)
+                    if found.attributes.get(_WRITER) == mark[_WRITER]:
+                        return
+                    # S3 and Azure go by the first, and GCS by the second.
                     mode = {k: v for k, v in found.meta.items() if k in ("e_tag", "version") and v}
-                    if bytes(found.bytes()) != expected:
-                        raise FileExistsError(name)
-                store.put(key, content, mode=mode, use_multipart=False)
-        except FileExistsError:
-            # If the answer to a write was lost, its retry has lost to that very write.
-            if self.read_if_there(name) != content:
-                raise
+                    held = bytes(found.bytes())
+                if held != expected:
+                    raise FileExistsError
+                with suppress(AlreadyExistsError, PreconditionError):
+                    store.put(key, content, mode=mode, attributes=mark, use_multipart=False)
+                    return
+            raise StorageError(f"Cannot write {self / name}: the server refuses a true condition.")
+
+        self._put(name, put)
 
     def remove(self) -> None:
-        store, keys = buckets.opened(self.address)[0], (key for key, _ in self._below())
+        keys, folders = (key for key, _ in self._below()), set[str]()
+        top = len(bucket_and_key(self.address)[1])
         while batch := list(islice(keys, 1000)):
-            with suppress(FileNotFoundError), buckets.reaching(self.address):
-                store.delete(batch)
+            self._delete(batch)
+            folders |= {key[:at] for key in batch for at in range(top, len(key)) if key[at] == "/"}
+        if folders and self.address.startswith("s3"):  # SeaweedFS would go on listing them.
+            self._delete(sorted(folders, reverse=True))
 
     def obstacle(self) -> None:
-        return None
+        """Some servers make a bucket at the first write, however its name was mistyped."""
+        (self / unique_name()).names()
 
     def making(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def _below(self) -> Iterator[tuple[str, int]]:
-        key = buckets.opened(self.address)[1]
+        key = bucket_and_key(self.address)[1]
         with suppress(FileNotFoundError):
             if key:
                 yield key, buckets.status(self.address).size
-        with suppress(FileNotFoundError):
-            for relative, status in buckets.walk(self.address):
-                yield f"{key}/{relative}".lstrip("/"), status.size
+        for relative, status in buckets.walk(self.address):
+            yield f"{key}/{relative}".lstrip("/"), status.size
 
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[tuple[ObjectStore, str]]:
+    def _delete(self, keys: list[str]) -> None:
         try:
-            with buckets.reaching(str(self / name)):
-                yield buckets.opened(str(self / name))
-        except FileNotFoundError:
-            raise InputError(f"Cannot write {self / name}: there is no such bucket.") from None
+            request(self.address, lambda store, _: store.delete(keys))
+        except FileNotFoundError:  # GCS and Azure stop at a key that is gone already.
+            for key in keys if len(keys) > 1 else ():
+                self._delete([key])
+
+    def _put(self, name: str, action: Callable[[ObjectStore, str], object]) -> None:
+        with suppress(FileNotFoundError):
+            request(str(self / name), action)
+            return
+        raise StorageError(f"Cannot write {self / name}: there is no such bucket.")

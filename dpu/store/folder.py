@@ -90,7 +90,8 @@ class Folder(Place):
         if self.path.is_dir():
             shutil.rmtree(self.path, ignore_errors=True)
         else:
-            self.path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self.path.unlink()
 
     def obstacle(self) -> str | None:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
@@ -118,9 +119,9 @@ class Folder(Place):
             draft.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(content)
             yield draft
-        except FileExistsError:
-            raise
         except OSError as error:
+            if isinstance(error, FileExistsError) and draft.exists():  # A `swap` has lost.
+                raise
             raise DpuError(f"Cannot write {self / name}: {error.strerror}.") from None
         finally:
             with suppress(OSError):

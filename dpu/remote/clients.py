@@ -1,0 +1,112 @@
+"""obstore's clients for S3, GCS and Azure, and what their failures mean.
+
+Each process takes its credentials from its own environment. Only addresses travel between them.
+"""
+
+import errno
+import os
+import re
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
+
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.store import ObjectStore, from_url
+
+from dpu.addresses import bucket_and_key
+from dpu.errors import InputError, StorageError
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig
+
+Result = TypeVar("Result")
+
+RETRIES = 10
+_TRIES = 3  # of what obstore does not try again by itself
+# Cleaning up after an outage takes many requests, which should not each wait it out.
+_IMPATIENT_SECONDS = 30
+_SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
+_SECRET = re.compile("KEY|SECRET|TOKEN|PASSWORD|SAS")
+
+_failed_at: dict[str, float] = {}
+
+
+def store_at(address: str) -> ObjectStore:
+    """A client whose keys are relative to the address."""
+    bucket, key = bucket_and_key(address)
+    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)))
+    try:
+        return _store(f"{bucket}/{quote(key)}", settings, 1 if _is_down(bucket) else RETRIES)
+    except (BaseError, ValueError) as error:
+        reason = reason_of(error)
+    raise InputError(f"Cannot use {address}: {reason}.")
+
+
+def request(address: str, action: Callable[[ObjectStore, str], Result]) -> Result:
+    """`action(bucket, key)`, which may be repeated. A failed condition is a FileExistsError.
+
+    No error is raised inside a handler: Dask would pickle obstore's with it, answer and all.
+    """
+    bucket, key = bucket_and_key(address)
+    for _ in range(_TRIES):
+        try:
+            result = action(store_at(bucket), key)
+        except (BaseError, FileNotFoundError, FileExistsError) as error:
+            kind, reason, text = type(error), reason_of(error), str(error)
+        else:
+            _failed_at.pop(bucket, None)
+            return result
+        if issubclass(kind, AlreadyExistsError | PreconditionError | FileExistsError):
+            raise FileExistsError(address)
+        if re.search("NoSuchBucket|ContainerNotFound", text):
+            raise StorageError(f"Cannot reach {address}: there is no such bucket.")
+        if issubclass(kind, FileNotFoundError):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), address)
+        if was_retried := re.search(r"after \d+ retries", text):
+            _failed_at[bucket] = time.monotonic()
+        # What is left is a listing that breaks off, or a write whose answer never comes.
+        if was_retried or "HTTP error" not in text:
+            break
+    raise StorageError(f"Cannot reach {address}: {reason}.")
+
+
+def reason_of(error: Exception) -> str:
+    """Never a server's whole answer, which can quote the request's key and token."""
+    text = str(error).partition("\n\nDebug source")[0]
+    if code := re.search(r"<Code>(\w+)</Code>", text):
+        reason = f"the server answered {code[1]}"
+    elif status := re.search(r"status code: (\d{3}[A-Za-z ]*)", text):
+        reason = f"the server answered {status[1].strip()}"
+    elif server := re.search(r"https?://(?:[^/\s]*@)?([^/?\s]+).*HTTP error", text):
+        reason = f"no answer from {server[1]}"
+    else:
+        reason = re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", text.partition("\n")[0]).rstrip(".")
+    for name, value in os.environ.items():
+        if name.startswith(_SETTINGS) and _SECRET.search(name) and len(value) > 5:
+            reason = reason.replace(value, "...")
+    is_refusal = re.search(r"status code: 40[13]|Token</Code>|/token\b|token request", text)
+    if is_refusal or "credentials" in reason:
+        return f"{reason}; check the credentials in the environment of the client and the workers"
+    if "without LOCATION" in text:
+        return "the bucket is in another region; set AWS_REGION"
+    return reason
+
+
+def _is_down(bucket: str) -> bool:
+    return bucket in _failed_at and time.monotonic() - _failed_at[bucket] < _IMPATIENT_SECONDS
+
+
+@lru_cache(maxsize=64)
+def _store(url: str, settings: tuple[tuple[str, str], ...], retries: int) -> ObjectStore:
+    options: ClientConfig = {"timeout": "10m", "read_timeout": "60s"}
+    # Whoever names a plain-HTTP endpoint means it.
+    endpoints = (value for name, value in settings if re.search("ENDPOINT|BASE_URL", name))
+    if any(value.startswith("http://") for value in endpoints):
+        options["allow_http"] = True
+    backoff = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=10)}
+    retry: Any = {"max_retries": retries, "retry_timeout": timedelta(minutes=3)}
+    retry["backoff"] = {**backoff, "base": 3}
+    return from_url(url, client_options=options, retry_config=retry)

@@ -1,0 +1,311 @@
+"""All the tests that need the S3 server, so that only one is started."""
+
+import os
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import dpu
+from dpu.engine import sources, walking
+from dpu.engine.roots import resolve
+from dpu.errors import StorageError
+from dpu.pages.page import Page
+from dpu.pages.readers import documents
+from dpu.remote import buckets, clients
+from dpu.store import commits
+from dpu.store.arrays import Group, write_group
+from dpu.store.folder import Folder
+from dpu.store.place import Place
+from tests.remote import samples
+from tests.remote.samples import contents, found, jsonl, lay_out
+from tests.remote.servers import FAULTS, Proxy, serving
+from tests.samples import assert_same_ranking, stored_terms
+from tests.servers import s3_store
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def place(request, tmp_path):
+    return Place.at(tmp_path if request.param == "folder" else request.getfixturevalue("bucket"))
+
+
+@pytest.fixture
+def proxy(bucket, s3_server):
+    """This process reaches the bucket through it."""
+    with serving(Proxy(s3_server.port)) as server:
+        os.environ["AWS_ENDPOINT_URL"] = server.url  # `bucket` sets it back.
+        yield server
+
+
+@contextmanager
+def on_workers(client, **variables):
+    def swap(new):
+        old = {name: os.environ[name] for name in new}
+        os.environ.update(new)
+        return old
+
+    before = client.run(swap, variables)
+    try:
+        yield
+    finally:
+        client.run(swap, before.popitem()[1])
+
+
+def fill(address, files):
+    for name, content in files.items():
+        Place.at(address).write(name, content)
+
+
+def test_a_place_holds_objects_and_folders(place):
+    assert ((place / "a").exists(), place.names(), list(place.sizes())) == (False, [], [])
+    fill(place, {"b": b"old", "a/deep/x": b"12345", "a-1": b""})
+    place.commit("b", b"new!")
+    assert place.names() == ["a", "a-1", "b"]
+    assert sorted(place.sizes()) == [0, 4, 5]
+    assert [place.has(name) for name in ("a", "a-1", "b", "b/c")] == [False, True, True, False]
+    assert [(place / name).exists() for name in ("a", "a-", "a-1")] == [True, False, True]
+    assert [place.read_if_there(n) for n in ("a", "a-1", "b", "b/c")] == [None, b"", b"new!", None]
+    assert ((place / "b").names(), list((place / "b").sizes())) == ([], [4])
+    with place.open("a/deep/x") as file:
+        file.seek(3)
+        assert file.read(9) == b"45"
+    with pytest.raises(FileNotFoundError):
+        place.read("c")
+    with pytest.raises(FileNotFoundError), place.open("c"):
+        pass
+    assert pickle.loads(pickle.dumps(place)).read("b") == b"new!"
+
+
+def test_removing_spares_the_names_that_start_alike(place):
+    fill(place, dict.fromkeys(["run/a/b", "run/c", "run-1/a", "run.json", "runs/a", "ru"], b"x"))
+    for name in ("run", "ru", "absent", "run.json/below"):
+        (place / name).remove()
+    assert place.names() == ["run-1", "run.json", "runs"]
+    assert list(place.sizes()) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["é 日+a=b&c:d@e", "a%20b#c?d", "a*[c]{d}~'\""])
+def test_any_character_can_be_in_a_name(place, name):
+    inner = Place.at(f"{place}/{name}")
+    inner.swap(name, b"x", None)
+    write_group(inner / "g", {"a": np.arange(3)})
+    assert (place.names(), set(inner.names()), inner.read(name)) == ([name], {"g", name}, b"x")
+    assert Group(inner / "g").array("a").tolist() == [0, 1, 2]
+    inner.remove()
+    assert place.names() == []
+
+
+def test_a_swap_needs_what_it_expects(place):
+    place.swap("a", b"1", None)
+    place.swap("a", b"2", b"1")
+    for name, expected in [("a", None), ("a", b"1"), ("absent", b"1")]:
+        with pytest.raises(FileExistsError):
+            place.swap(name, b"2", expected)
+    assert (place.names(), place.read("a")) == (["a"], b"2")
+
+
+def test_of_racing_swaps_one_wins(place):
+    def swap(content, expected):
+        start.wait()
+        try:
+            place.swap("a", content, expected)
+        except FileExistsError:
+            return None
+        return content
+
+    # SeaweedFS makes each writer that finds a key busy wait for a second.
+    held, writers, turns = (None, 8, 20) if isinstance(place, Folder) else (None, 2, 2)
+    start = threading.Barrier(writers)
+    with ThreadPoolExecutor(writers) as threads:
+        for turn in range(turns):
+            offers = [f"{turn} {n // 2}".encode() for n in range(writers)]  # Pairs are equal.
+            (held,) = filter(None, threads.map(swap, offers, [held] * writers))
+            assert place.read("a") == held
+
+
+def test_the_whole_job_in_a_bucket_gives_the_local_ranking(bucket, client, site, traces, s3_server):
+    pages = site.source.read_bytes() + b"not json\n"
+    fill(bucket, {"pages.jsonl": pages, "seeds.txt": site.seeds_file.read_bytes()})
+    corpus, model, out = (f"{bucket}/{name}" for name in ("corpus", "model", "out"))
+    traces.keep(dpu.ingest(bucket, corpus, vectors="vec", client=client))
+    traces.keep(dpu.fit(corpus, f"{bucket}/seeds.txt", model, client=client))
+    traces.keep(dpu.score(corpus, model, out, client=client))
+    assert_same_ranking(out, site.out)
+    for address in (corpus, model, out):
+        traces.keep(summary := dpu.info(address))
+        assert address == f"{bucket}/{summary['kind'].replace('ranking', 'out')}"
+    with pytest.raises(dpu.InputError, match="own output"):
+        resolve([corpus])
+    assert [name for name, _ in walking.files(bucket, "")] == ["pages.jsonl", "seeds.txt"]
+
+    wrong = "a-wrong-secret-that-no-output-may-show"
+    with on_workers(client, AWS_SECRET_ACCESS_KEY=wrong):
+        with pytest.raises(dpu.DpuError, match="check the credentials") as error:
+            dpu.ingest(bucket, corpus, mirror=True, client=client)
+        traces.keep(error.value)
+        with pytest.raises(StorageError, match="check the credentials") as error:
+            dpu.rank(corpus, site.seeds, out, client=client)
+        traces.keep(error.value)
+    stored = [(name, Place.at(bucket).read(name)) for name, _ in buckets.walk(bucket)]
+    everything = traces.everything(stored) + b"".join(traces.tasks)
+    assert b"bad_json" in everything
+    assert b"secret-that" not in everything
+    assert s3_server.environment["AWS_ACCESS_KEY_ID"].encode() not in everything
+
+
+def test_every_format_in_a_bucket_and_a_second_ingest_reads_nothing(
+    bucket, client, proxy, tmp_path
+):
+    every = samples.every_format()
+    files = every | {"site/a.html": b'<a href="b c.html">link</a>', "site/b c.html": b"<p>b"}
+    files |= {"notes/a.txt": b"a note"} | samples.common_crawl()
+    names = [*every, "site", "notes/*.txt", "crawl-data/CC-1/warc.paths.gz"]
+    fill(bucket, files)
+    lay_out(tmp_path, files)
+
+    def ingest(folder, corpus):
+        given = [f"{folder}/{name}" for name in names]
+        return dpu.ingest(given, tmp_path / corpus, mirror=True, client=client)
+
+    assert ingest(tmp_path, "local")["pages"] == samples.PAGES + 6
+    with on_workers(client, AWS_ENDPOINT_URL=proxy.url):
+        ingest(bucket, "remote")
+        for view in ("text", "anchors"):
+            assert stored_terms(tmp_path / "remote", view) == stored_terms(tmp_path / "local", view)
+        proxy.requests.clear()
+        assert not ingest(bucket, "remote")["changed"]
+        assert [each for each in proxy.requests if "bytes=" in each and "paths" not in each] == []
+
+        proxy.fail_always("400", r"prefix=\w+%2Fsite%2F")
+        os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{proxy.port}"
+        before = dpu.info(tmp_path / "remote")
+        with pytest.raises(dpu.DpuError, match="site: the server answered 400"):
+            ingest(bucket, "remote")
+        assert dpu.info(tmp_path / "remote") == before
+
+
+def test_folders_and_patterns_take_the_files_that_they_do_on_disk(bucket, tmp_path):
+    names = ["a.jsonl", "a/1.jsonl", "a/b/2.jsonl", "ab/3.jsonl", "[x]/4.jsonl", "a/5.json"]
+    names += [".git/6.jsonl", "a/_temporary/7.jsonl", "a/.8.jsonl"]
+    fill(bucket, files := dict.fromkeys(names, jsonl("a")))
+    lay_out(tmp_path, files)
+
+    def taken(source, top):
+        return sorted(file.path.removeprefix(str(top)) for file in found(f"{top}/{source}").files)
+
+    for source in "a/ a* * a?/*.jsonl */*.json **/2.jsonl a/** a*/b [x] [x]/*.jsonl .git".split():  # noqa: SIM905
+        assert taken(source, bucket) == taken(source, tmp_path), source
+    for source, cause in [("b", "does not exist"), ("a/*.warc", "No file matches")]:
+        with pytest.raises(dpu.InputError, match=cause):
+            resolve([f"{bucket}/{source}"])
+    assert sources.may_hold(resolve([f"{bucket}/a"])[0], f"{bucket}/a/seeds.jsonl")
+
+
+def test_a_pattern_lists_only_the_folders_that_it_can_match(bucket, proxy):
+    fill(bucket, dict.fromkeys(["2025/a.jsonl", "2026-01/b.jsonl"], jsonl("a")))
+    assert len(found(f"{bucket}/2026-*/*.jsonl").files) == 1
+    whole = [each for each in proxy.requests if "list-type" in each and "delimiter" not in each]
+    assert whole
+    assert all("2026-" in each for each in whole)
+
+
+def test_a_list_of_paths_on_disk_names_files_in_a_bucket(bucket, tmp_path):
+    fill(bucket, files := samples.common_crawl())
+    lay_out(tmp_path, {"warc.paths.gz": files["crawl-data/CC-1/warc.paths.gz"]})
+    assert len(found(tmp_path / "warc.paths.gz", bucket).files) == 3
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_request_that_fails_once_is_retried(bucket, proxy, fault):
+    place = Place.at(bucket)
+    write_group(place / "g", {"a": np.arange(3)})
+    proxy.fail_once_each(fault)
+    assert Group(place / "g").array("a").tolist() == [0, 1, 2]
+    place.write("a.jsonl", jsonl("a", "b"))
+    assert contents(f"{bucket}/*.jsonl") == [("a", b"words a"), ("b", b"words b")]
+    (place / "g").remove()
+    assert place.names() == ["a.jsonl"]
+    assert proxy.faults >= 8
+
+
+def test_a_listing_goes_on_from_where_it_broke_off(bucket, proxy, s3_server):
+    names = sorted(f"{folder}/{n}" for folder in "abc" for n in range(340))
+    store = s3_store(bucket, s3_server.environment)
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(store.put, names, [b""] * len(names)))
+    proxy.fail_once_each("cut", "continuation-token")
+    assert [name for name, _ in buckets.walk(bucket)] == names
+    assert proxy.faults == 1
+    Place.at(bucket).remove()
+    assert not Place.at(bucket).exists()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.wet", "a.parquet", "a.zip"])
+def test_an_outage_in_mid_file_is_no_bad_record(bucket, proxy, tmp_path, name):
+    fill(bucket, files := {name: samples.large(name)})
+    assert contents(f"{bucket}/{name}", 2) == contents(lay_out(tmp_path, files) / name)
+    outcomes = samples.outcomes(f"{bucket}/{name}")
+    seen = [next(outcomes)]
+    proxy.fail_always("503")
+    with pytest.raises(StorageError, match=f"{name}: the server answered 503"):
+        seen.extend(outcomes)
+    assert all(isinstance(each, Page) for each in seen)
+
+
+@pytest.mark.parametrize("fault", ["500", "dropped", "403", "no bucket", "no server"])
+def test_a_lasting_failure_is_not_taken_for_an_empty_folder(bucket, proxy, s3_server, fault):
+    cause = {"403": "check the credentials", "500": "answered 500", "no bucket": "no such bucket"}
+    if fault == "no bucket":
+        bucket = "s3://mistyped/a"
+    elif fault == "no server":
+        os.environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"
+    else:
+        proxy.fail_always(fault)
+    place = Place.at(bucket)
+    for look in (
+        place.names,
+        place.exists,
+        place.remove,
+        lambda: place.read_if_there("a"),
+        lambda: commits.check_writable(place, "ranking"),
+        lambda: resolve([f"{bucket}/a.jsonl"]),
+        lambda: list(walking.files(bucket, "a*")),
+        *([] if fault == "no bucket" else [lambda: list(documents.read(bucket, ["a.html"]))]),
+    ):
+        with pytest.raises(StorageError, match=cause.get(fault, "no answer from 127")) as error:
+            look()
+        assert s3_server.environment["AWS_ACCESS_KEY_ID"] not in str(error.value)
+        assert error.value.__context__ is None
+
+
+def test_only_the_first_request_waits_out_an_outage(bucket, proxy):
+    proxy.fail_always("503")
+    for requests in (clients.RETRIES + 1, 2):
+        proxy.requests.clear()
+        with pytest.raises(StorageError):
+            Place.at(bucket).has("a")
+        assert len(proxy.requests) == requests
+
+
+@pytest.mark.parametrize("fault", ["lost", "lost 500"])
+def test_a_swap_whose_answer_is_lost_has_won(bucket, proxy, fault):
+    place = Place.at(bucket)
+    for content, expected in [(b"1", None), (b"2", b"1")]:
+        proxy.fail_once_each(fault, "PUT")
+        place.swap("a", content, expected)
+        assert place.read("a") == content
+    assert proxy.faults == 2
+
+
+def test_a_swap_loses_to_a_write_just_before_its_own(bucket, proxy, s3_server):
+    place, other = Place.at(bucket), s3_store(bucket, s3_server.environment)
+    for theirs, expected in [(b"1", None), (b"2", b"1")]:
+        proxy.fault = lambda request, theirs=theirs: (
+            other.put("a", theirs) and None if request.startswith("PUT") else None
+        )
+        with pytest.raises(FileExistsError):
+            place.swap("a", b"ours", expected)
+        assert place.read("a") == theirs
