@@ -26,6 +26,11 @@ _SUPERSETS = {
     "gbk": "gb18030",
     "big5": "cp950",
 }
+# Python knows these names too, and punycode takes time with the square of the length.
+_NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape"}
+_SAMPLE_BYTES = 2**20
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_TRAIL_BYTES = bytes(range(0x30, 0x100))
 
 
 def marked_encoding(content: bytes) -> str | None:
@@ -77,15 +82,27 @@ def _codec(label: str) -> str:
         name = codecs.lookup(label.lower().removeprefix("x-").replace("windows-874", "cp874")).name
     except (LookupError, ValueError):
         return "utf-8"
-    return _SUPERSETS.get(name, name)
+    return "utf-8" if name in _NOT_CHARSETS else _SUPERSETS.get(name, name)
 
 
 def _detect(content: bytes) -> str:
-    matches = charset_normalizer.from_bytes(content, preemptive_behaviour=False)
+    matches = charset_normalizer.from_bytes(_sample(content), preemptive_behaviour=False)
     best = matches.best()
     # A few accents fit many code pages about as well, and then the web's commonest is the best bet.
     if best is None or any(
         "cp1252" in m.could_be_from_charset and m.chaos <= best.chaos for m in matches
     ):
         return content.decode("cp1252", errors="replace")
-    return str(best)
+    return content.decode(best.encoding, errors="replace")
+
+
+def _sample(content: bytes) -> bytes:
+    """Detection keeps a decoded copy for each of dozens of encodings, so a long text gives a part.
+
+    It ends at a byte that no encoding uses within a character.
+    """
+    if len(content) <= _SAMPLE_BYTES:
+        return content
+    start = found.start() if (found := _NOT_ASCII.search(content)) else 0
+    part = content[start : start + _SAMPLE_BYTES]
+    return part.rstrip(_TRAIL_BYTES) or part

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from dpu.pages import urls
-from dpu.pages.nesting import within_depth
+from dpu.pages.nesting import affordable
 
 MAX_LINKS = 5_000
+MAX_LINK_CHARACTERS = 8_000_000  # of all targets, each of which repeats the base
 _MAX_ANCHOR_CHARACTERS = 200
 
 _NOT_PROSE = [
@@ -30,25 +31,29 @@ class Document:
     title: str
     text: str
     links: dict[str, str]  # the loose form of each target, and the words that link to it
-    is_cut: bool  # it has more than MAX_LINKS links, or nests too deeply
+    is_cut: bool  # it passed a limit on its links or its markup
 
 
 def parse(html: str, address: str | None) -> Document:
     """Read a document whose normalised URL is `address`. Its links include its navigation's."""
     if "xmlns" in html[:2000]:
         html = _SELF_CLOSED.sub(r"<\1></\1>", html)
-    shallow = within_depth(html)
-    tree = LexborHTMLParser(shallow)
+    content = html.encode(errors="ignore")
+    length = affordable(content)
+    # With events, each <option> makes the parser look at all those before it.
+    tree = LexborHTMLParser(content[:length], options=LexborDocumentOptions.WO_EVENTS)
     for node in tree.css(_BLOCKS):
         node.insert_before(" ")
         node.insert_after(" ")
     anchors = tree.css("a[href],area[href],frame[src]")
-    links = _links(anchors[:MAX_LINKS], _base(tree, address), address)
+    base = _base(tree, address)
+    most = min(MAX_LINKS, MAX_LINK_CHARACTERS // len(base or "/"))
+    links = _links(anchors[:most], base, address)
     tree.strip_tags(_NOT_PROSE, recursive=True)
     title = tree.css_first("title") or tree.css_first("h1")
     # A frameset has no body, so the text is the root's.
     text = tree.root.text() if tree.root else ""
-    is_cut = len(anchors) > MAX_LINKS or len(shallow) < len(html)
+    is_cut = len(anchors) > most or length < len(content)
     return Document(title.text() if title else "", text, links, is_cut)
 
 

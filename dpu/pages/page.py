@@ -12,9 +12,11 @@ from dpu.pages import html, urls
 
 MAX_CHARACTERS = 4_000_000  # of one page's text or HTML; the rest is cut
 MAX_RECORD_BYTES = 64 * 2**20  # of one line or archive record; a larger one is rejected unread
+MAX_VALUES = 5_000_000  # of one line or row, as each takes some 70 bytes once it is parsed
 _TITLE_CHARACTERS = 200
 _OPENING_CHARACTERS = 80
 _SNIPPET_CHARACTERS = 200
+_NOT_NUMBERS = frozenset({str, bytes, list, tuple, np.ndarray})
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +71,9 @@ class Page:
     @property
     def size(self) -> int:
         """Roughly the memory that the page holds, in bytes."""
-        links = 250 * len(self.links) if self.links else 0
-        return 1000 + len(self.text) + links + sum(v.nbytes for v in self.vectors.values())
+        links = self.links or {}
+        strings = sum(map(len, (self.id, self.url, self.text, *links, *links.values())))
+        return 1000 + 200 * len(links) + strings + sum(v.nbytes for v in self.vectors.values())
 
 
 Outcome: TypeAlias = Page | Skipped | Rejected
@@ -106,10 +109,11 @@ def make_page(
     text: str = "",
     markup: str = "",
     captured: int | None = None,
+    is_cut: bool = False,
 ) -> Page:
     """Extract a page, which needs an `id` or a `url`. Given both, `text` wins over `markup`'s."""
     address = address or (urls.address_of(url) if url else None)
-    is_cut = max(len(text), len(markup)) > MAX_CHARACTERS
+    is_cut |= max(len(text), len(markup)) > MAX_CHARACTERS
     text, markup, links = text[:MAX_CHARACTERS], markup[:MAX_CHARACTERS], None
     if markup:
         document = html.parse(markup, address)
@@ -135,10 +139,9 @@ def make_page(
 
 def vector_of(value: Any) -> Array:
     """A list of finite numbers as float32. The ValueError says what else it was."""
-    try:
-        numbers = np.asarray(value)
-    except ValueError:  # a ragged list of lists
-        numbers = np.asarray(None)
+    # NumPy would make every item as large as the largest string.
+    is_flat = not isinstance(value, list | tuple) or _NOT_NUMBERS.isdisjoint(map(type, value))
+    numbers = np.asarray(value if is_flat else None)
     if numbers.ndim != 1 or numbers.dtype.kind not in "fiub":
         raise ValueError("is not a list of numbers")
     with np.errstate(over="ignore"):

@@ -1,11 +1,15 @@
 """One reading of a URL for pages, links and seeds."""
 
 import re
+from string import hexdigits
 from urllib.parse import quote, unquote
 
 import ada_url
 
+MAX_URL_CHARACTERS = 2**16
+
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_HALF_AN_ESCAPE = re.compile(r"%[0-9A-Fa-f]?\Z")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 _TRACKING = re.compile(
     r"(utm_[a-z_]+|gclid|gbraid|wbraid|dclid|fbclid|msclkid|yclid|igshid|mc_cid|mc_eid|_ga|_gl)(=|$)",
@@ -27,6 +31,8 @@ def normalise(url: str, base: str | None = None) -> str | None:
     This is the WHATWG form (case of the host, default ports, dot segments, international names)
     without the fragment and tracking parameters, and with percent-escapes written one way.
     """
+    if len(url) > MAX_URL_CHARACTERS:
+        return None
     if _ALREADY_NORMAL.fullmatch(url):
         return url
     try:
@@ -50,7 +56,7 @@ def address_of(written: str) -> str | None:
     """`normalise` for the URL of a page or a seed, which people also write without its start."""
     if address := normalise(written):
         return address
-    written = written.strip()
+    written = written.strip()[: MAX_URL_CHARACTERS + 1]
     if _STARTS_WITH_HOST.match(written):
         return normalise(f"http://{written.lstrip('/')}")
     return normalise(written, "file:///") if written else None
@@ -94,4 +100,8 @@ def terms_of(normal_url: str) -> str:
 
 def _one_escape(match: re.Match[str]) -> str:
     character = chr(int(match[0][1:], 16))
+    # After a stray percent sign, a digit would make an escape that the URL did not have.
+    stray = _HALF_AN_ESCAPE.search(match.string, max(match.start() - 2, 0), match.start())
+    if stray and character in hexdigits:
+        return match[0].upper()
     return character if _UNRESERVED.match(character) else match[0].upper()

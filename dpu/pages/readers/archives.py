@@ -1,32 +1,46 @@
 """Tar and zip archives of HTML or text files. A page's id is its path in the archive."""
 
-import lzma
+import bz2
+import copy
+import io
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Self
+from typing import IO, Any, Self, cast
 
 from dpu.errors import InputError
 from dpu.pages.page import Origin, Outcome, Rejected, Skipped
 from dpu.pages.readers.documents import page_in
-from dpu.pages.readers.files import Piece, format_of, inflated, open_plain, open_raw, reading
+from dpu.pages.readers.files import Piece, SourceFile, format_of, open_plain, open_raw, reading
+from dpu.pages.readers.inflation import (
+    PAGE_BYTES,
+    TOO_COMPRESSED,
+    Metered,
+    Refused,
+    file_is_bomb,
+    inflated,
+)
 
-# A member's path, its position, and how to open it. None if it is no regular file.
-_Member = tuple[str, int, Callable[[], IO[bytes] | None]]
+# A member's path, its position, its size as stored, and how to open it. None if it is no file.
+_Opener = Callable[[], IO[bytes] | None]
+_Member = tuple[str, int, int, _Opener]
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, UnicodeError, NotImplementedError)
+_LONGEST_HEADER = 2**20
+_HEADER_TYPES = (b"x", b"g", b"X", b"L", b"K")  # entries that describe the next, and are read whole
 
 
 def read(piece: Piece) -> Iterator[Outcome]:
     file = piece.file
     with _damage_named(file.path):
-        for path, position, open_member in (_zip if file.format == "zip" else _tar)(file.address):
+        for path, position, stored, opener in (_zip if file.format == "zip" else _tar)(file):
             if piece.takes(position):
-                yield _outcome(path.removeprefix("./"), open_member, file.at(position))
+                yield _outcome(path.removeprefix("./"), stored, opener, file.at(position))
 
 
-def _outcome(path: str, open_member: Callable[[], IO[bytes] | None], origin: Origin) -> Outcome:
+def _outcome(path: str, stored: int, open_member: _Opener, origin: Origin) -> Outcome:
     if any(part.startswith((".", "__MACOSX")) for part in path.split("/")):
         return Skipped("hidden_file")
     format = format_of(path)
@@ -41,19 +55,54 @@ def _outcome(path: str, open_member: Callable[[], IO[bytes] | None], origin: Ori
     if member is None:
         return Skipped("link")
     with member:
-        return page_in(inflated(member), path, origin)
+        return page_in(inflated(member), path, origin, stored)
 
 
-def _zip(path: str) -> Iterator[_Member]:
-    with open_raw(path) as stream, zipfile.ZipFile(stream) as archive:
-        for entry in sorted(archive.infolist(), key=lambda entry: entry.header_offset):
-            if not entry.is_dir():
-                name = entry.filename.replace("\\", "/")
-                yield name, entry.header_offset, partial(archive.open, entry)
+def _zip(file: SourceFile) -> Iterator[_Member]:
+    with open_raw(file.address) as stream, zipfile.ZipFile(stream) as archive:
+        entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
+        if file_is_bomb(file.size, sum(min(entry.file_size, PAGE_BYTES) for entry in entries)):
+            raise Refused(TOO_COMPRESSED)
+        if len({entry.header_offset for entry in entries}) < len(entries):
+            raise zipfile.BadZipFile("two of its files start at the same byte")
+        if entries and entries[0].header_offset < 0:
+            raise zipfile.BadZipFile("its first file starts before the archive")
+        for entry in entries:
+            if not (name := entry.filename.replace("\\", "/")).endswith("/"):
+                opener = partial(_open_zipped, archive, entry)
+                yield name, entry.header_offset, entry.compress_size, opener
+
+
+def _open_zipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    """`zipfile` inflates all that it has read of bzip2 or LZMA, however little was asked for."""
+    if entry.compress_type == zipfile.ZIP_LZMA:
+        return io.BufferedReader(Metered(archive.open(entry), 2**12))
+    if entry.compress_type == zipfile.ZIP_BZIP2 and entry.file_size:
+        raw = copy.copy(entry)
+        raw.compress_type, raw.file_size = zipfile.ZIP_STORED, entry.compress_size
+        del raw.CRC  # It is that of the inflated bytes, and bzip2 has its own.
+        return cast(IO[bytes], bz2.open(archive.open(raw)))
+    return archive.open(entry)
+
+
+class _Unending(Metered):
+    """`tarfile` goes on reading past the end of a file, for as long as a header tells it to."""
+
+    def read(self, size: int = -1) -> bytes:
+        if content := super().read(size):
+            return content
+        raise EOFError
 
 
 class _WholeHeader(tarfile.TarInfo):
     """`tarfile` takes a header that is cut off or damaged for the end of the archive."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:
+        entry = super().frombuf(buf, encoding, errors)
+        if entry.size < 0 or (entry.type in _HEADER_TYPES and entry.size > _LONGEST_HEADER):
+            raise tarfile.ReadError("a header has an impossible size")
+        return entry
 
     @classmethod
     def fromtarfile(cls, tarfile_: tarfile.TarFile) -> Self:
@@ -61,18 +110,19 @@ class _WholeHeader(tarfile.TarInfo):
             return super().fromtarfile(tarfile_)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             raise
-        except tarfile.HeaderError as error:
+        except (tarfile.HeaderError, ValueError, RecursionError) as error:
             raise tarfile.ReadError(str(error)) from None
 
 
-def _tar(path: str) -> Iterator[_Member]:
-    with open_plain(path) as stream:
-        with tarfile.open(fileobj=stream, mode="r|*", tarinfo=_WholeHeader) as archive:
+def _tar(file: SourceFile) -> Iterator[_Member]:
+    with open_plain(file.address) as stream:
+        source = _Unending(stream, 2**20)
+        with tarfile.open(fileobj=source, mode="r|", tarinfo=_WholeHeader) as archive:
             while (entry := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
                 if not entry.isdir():
                     opener = partial(archive.extractfile, entry) if entry.isfile() else type(None)
-                    yield entry.name, entry.offset, opener
+                    yield entry.name, entry.offset, entry.size, opener
         while stream.read(2**20):  # The checksum of a compressed file is at its very end.
             pass
 
@@ -82,5 +132,5 @@ def _damage_named(path: str) -> Iterator[None]:
     try:
         with reading(path):
             yield
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is truncated or damaged: {error}.") from None

@@ -1,18 +1,21 @@
 """From what a crawler captured, in a WARC or an ARC record, to a page."""
 
-from contextlib import suppress
+import re
 from dataclasses import dataclass
-from typing import Literal
 
-from fastwarc.warc import WarcRecord, WarcRecordType
+from fastwarc.warc import HeaderMap, WarcRecord, WarcRecordType
 
 from dpu.pages import encodings, urls
-from dpu.pages.page import MAX_CHARACTERS, Origin, Outcome, Rejected, Skipped, Vacated, make_page
+from dpu.pages.page import Origin, Outcome, Rejected, Skipped, Vacated, make_page
+from dpu.pages.readers import bodies
+from dpu.pages.readers.inflation import TOO_COMPRESSED, page_is_bomb
 
-_Decoding = Literal["all", "content", "transfer", "none"]
+MAX_HEADER_BYTES = 2**20
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
-# Crawlers often store a decoded body under its original headers, so each step may be a lie.
-_DECODINGS: tuple[_Decoding, ...] = ("all", "content", "transfer", "none")
+# Such as 100 Continue and 103 Early Hints, which come before the response itself.
+_INTERIM = re.compile(rb"(?:HTTP/[\d.]+ 1\d\d\b.*\n(?:[^\r\n].*\n){0,99}\r?\n(?=HTTP/)){0,9}")
+_CODING_HEADERS = ("content-encoding", "transfer-encoding")
+_RANGE = re.compile(r"bytes 0-(\d{1,18})/(\d{1,18})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,29 +25,37 @@ class Capture:
     block: bytes
     is_whole: bool  # or it was too large to read
     time: int | None  # seconds since 1970
+    is_cut: bool = False  # by the crawler, which says so
 
 
 def outcome_of(capture: Capture, origin: Origin) -> Outcome:
     url, content_type, block = capture.url, capture.content_type, capture.block
     if not url.lower().startswith(("http:", "https:", "file:", "ftp:")):
         return Skipped("not_a_web_address")
-    is_http = content_type.lower().startswith("application/http")
-    if is_http:
+    codings, length = "", ""
+    if is_http := content_type.lower().startswith("application/http"):
         try:
-            headers = _response(block, "none").http_headers
+            response = _response(block)
         except OSError as error:
             return Rejected(origin, "bad_http", str(error))
+        headers = response.http_headers
         if headers.status_code is None:
             return Rejected(origin, "bad_http", "it has no HTTP status")
-        if headers.status_code not in (200, 203):
+        if headers.status_code not in (200, 203) and not _is_whole_range(headers):
             return _no_page(capture, headers.status_code, headers.get("Location") or "", origin)
-        content_type = headers.get("Content-Type") or ""
+        content_type, length = (headers.get(f"Content-{key}") or "" for key in ("Type", "Length"))
+        codings = " ".join(
+            value for key, value in headers.astuples() if key.lower() in _CODING_HEADERS
+        ).lower()
     media_type, _, parameters = content_type.lower().partition(";")
     if media_type.strip() not in (*_HTML_TYPES, "text/plain", ""):
         return Skipped("not_html_or_text")
     if not capture.is_whole:
         return Rejected(origin, "too_large", "the record is over 64 MiB")
-    body = _body(block) if is_http else block
+    sent = response.reader.read(len(block)) if is_http else block
+    body, is_whole = bodies.decoded(sent, codings)
+    if page_is_bomb(len(sent), len(body)):
+        return Rejected(origin, "too_compressed", TOO_COMPRESSED)
     if encodings.is_binary(body):
         if not media_type:
             return Skipped("not_html_or_text")
@@ -52,9 +63,17 @@ def outcome_of(capture: Capture, origin: Origin) -> Outcome:
     content = encodings.decode(
         body, parameters.partition("charset=")[2].partition(";")[0].strip("\"' ")
     )
+    is_short = not codings and re.fullmatch("[0-9]{1,18}", length) and len(sent) < int(length)
+    is_cut = capture.is_cut or not is_whole or bool(is_short)
     if media_type.strip() == "text/plain":
-        return make_page(origin, url=url, text=content, captured=capture.time)
-    return make_page(origin, url=url, markup=content, captured=capture.time)
+        return make_page(origin, url=url, text=content, captured=capture.time, is_cut=is_cut)
+    return make_page(origin, url=url, markup=content, captured=capture.time, is_cut=is_cut)
+
+
+def _is_whole_range(headers: HeaderMap) -> bool:
+    """Crawlers that ask for the first so many bytes get a 206 for smaller pages too."""
+    found = headers.status_code == 206 and _RANGE.match(headers.get("Content-Range") or "")
+    return bool(found and int(found[1]) + 1 == int(found[2]))
 
 
 def _no_page(capture: Capture, status: int, location: str, origin: Origin) -> Skipped:
@@ -66,18 +85,11 @@ def _no_page(capture: Capture, status: int, location: str, origin: Origin) -> Sk
     return Skipped(reason)
 
 
-def _response(block: bytes, decoding: _Decoding) -> WarcRecord:
+def _response(block: bytes) -> WarcRecord:
     response = WarcRecord()
     response.init_headers(WarcRecordType.response)
     response.is_http = True
-    response.set_bytes_content(block)
-    response.parse_http(auto_decode=decoding, quirks_mode=True)
+    interim = _INTERIM.match(block, 0, MAX_HEADER_BYTES)
+    response.set_bytes_content(block[interim.end() if interim else 0 :])
+    response.parse_http("none", MAX_HEADER_BYTES, quirks_mode=True)
     return response
-
-
-def _body(block: bytes) -> bytes:
-    for decoding in _DECODINGS:
-        with suppress(OSError):
-            # Bounded, as a small record can inflate without limit. A character is 4 bytes at most.
-            return _response(block, decoding).reader.read(4 * MAX_CHARACTERS + 4)
-    return b""

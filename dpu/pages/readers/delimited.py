@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,12 +10,13 @@ from typing import Any, BinaryIO, TypeAlias, cast
 
 from dpu.errors import InputError, listed
 from dpu.pages import encodings
-from dpu.pages.page import MAX_RECORD_BYTES, Outcome, Rejected
+from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Outcome, Rejected
 from dpu.pages.readers.fields import Fields, loose_name, page_of
 from dpu.pages.readers.files import Piece, open_plain
 
 _DELIMITERS = ",\t;|"
 _HEAD_LINES = 200  # in which the header must be, and by which the quoting is judged
+_REREADS = 8
 
 Dialect: TypeAlias = dict[str, Any]
 
@@ -78,7 +79,7 @@ def table(
     if width == -1 and ".tsv" in name.lower():  # One column shows no delimiter.
         delimiter = "\t"
     header = _decoded([cell.strip() for cell in _cells(head[start], delimiter)])
-    if repeated := [cell for cell in header if cell and header.count(cell) > 1]:
+    if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
         raise InputError(f"{name} has two columns named {repeated[0]!r}.")
     body, dialect = head[start + 1 :], {"delimiter": delimiter}
 
@@ -105,40 +106,72 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
+class _Lines:
+    """The lines of a table, of which those of a broken row can be read again."""
+
+    def __init__(self, lines: Iterator[str], delimiter: str) -> None:
+        self._lines, self._delimiter = lines, delimiter
+        self._again: deque[str] = deque()
+        self._credit = 0  # how many characters may still be read again
+        self.start_row()
+
+    def start_row(self) -> None:
+        self.taken: list[str] = []
+        self.is_repeat, self.size, self._values = bool(self._again), 0, 0
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.size > MAX_RECORD_BYTES or self._values > MAX_VALUES
+
+    def take(self) -> str | None:
+        if self._again:
+            # Or else a stray mark on every line would have each read the whole rest.
+            if self.taken and self._credit < 0:
+                return None
+            line = self._again.popleft()
+            self._credit -= len(line)
+        elif line := next(self._lines, ""):
+            self._credit += _REREADS * len(line)
+        else:
+            return None
+        self.taken.append(line)
+        self.size += len(line)
+        self._values += 1 + line.count(self._delimiter)
+        return None if self.is_too_large else line
+
+    def keep_first(self) -> None:
+        self._again.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+        self.size = len(self.taken[0])
+
+
 def _rows(lines: Iterator[str], before: int, dialect: Dialect, width: int | None) -> Iterator[Row]:
     """Of a row that cannot be read only the first line is given up, since a stray quotation mark
     takes in the sound lines after it."""
-    again: deque[str] = deque()
-    taken: list[str] = []
-
-    def feed() -> str | None:
-        line = again.popleft() if again else next(lines, None)
-        if line is not None:
-            taken.append(line)
-        return line
-
-    number, offset = before + 1, 0
+    source, number, offset = _Lines(lines, dialect["delimiter"]), before + 1, 0
     while True:
-        taken.clear()
+        source.start_row()
+        reader = csv.reader(iter(source.take, None), strict=True, skipinitialspace=True, **dialect)
         cells, fault = [], ""
         try:
-            cells = next(
-                csv.reader(iter(feed, None), strict=True, skipinitialspace=True, **dialect)
-            )
-        except StopIteration:
-            return
+            cells = next(reader, [])
         except csv.Error as error:
             fault = f"its quoting is broken: {error}"
-        if len(taken[0]) > MAX_RECORD_BYTES:
-            fault = "the line is over 64 MiB"
-        elif width is not None and "".join(cells[width:]).strip():
-            fault = f"it has {len(cells)} cells, and the header {width}"
+        if not source.taken:
+            return
+        is_blank = not any(map(str.strip, cells))
+        if source.is_too_large:
+            fault = f"it has over 64 MiB, or over {MAX_VALUES:,} lines and delimiters"
+        elif width is not None and not is_blank:
+            # A short line within a broken row is more likely a part of its text than a row.
+            is_short = source.is_repeat and len(cells) < width
+            if is_short or "".join(cells[width:]).strip():
+                fault = f"it has {len(cells)} cells, and the header {width}"
         if fault:
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
-        if fault or any(cell.strip() for cell in cells):
+            source.keep_first()
+        if fault or not is_blank:
             yield Row(number, offset, _decoded(cells), fault)
-        number, offset = number + len(taken), offset + sum(map(len, taken))
+        number, offset = number + len(source.taken), offset + source.size
 
 
 def _decoded(cells: list[str]) -> list[str]:

@@ -8,8 +8,9 @@ from typing import IO
 from dpu.addresses import is_remote, is_web
 from dpu.errors import InputError
 from dpu.pages import encodings, urls
-from dpu.pages.page import MAX_CHARACTERS, Origin, Outcome, Rejected, make_page
+from dpu.pages.page import Origin, Outcome, Rejected, make_page
 from dpu.pages.readers.files import format_of, open_plain, status_of, uncompressed
+from dpu.pages.readers.inflation import PAGE_BYTES, TOO_COMPRESSED, page_is_bomb
 
 _REQUESTS = 16
 
@@ -33,16 +34,19 @@ def address_in(folder: str, relative: str) -> str:
 def _read_one(folder: str, relative: str) -> Outcome:
     address = address_in(folder, relative)
     try:
-        origin = Origin(address, status_of(address).fingerprint, 0)
+        status = status_of(address)
+        origin = Origin(address, status.fingerprint, 0)
         with open_plain(address) as stream:
-            return page_in(stream, address if is_web(address) else relative, origin)
+            return page_in(stream, address if is_web(address) else relative, origin, status.size)
     except InputError as error:
         return Rejected(Origin(address, "", 0), "unreadable_file", str(error))
 
 
-def page_in(stream: IO[bytes], relative: str, origin: Origin) -> Outcome:
-    # Bounded, as a small file can inflate without limit. A character is 4 bytes at most.
-    content = stream.read(4 * MAX_CHARACTERS + 4)
+def page_in(stream: IO[bytes], relative: str, origin: Origin, stored: int = 0) -> Outcome:
+    """`stored` is the size of the file before it is inflated, where that is known."""
+    content = stream.read(PAGE_BYTES)
+    if stored and page_is_bomb(stored, len(content)):
+        return Rejected(origin, "too_compressed", f"{relative}: {TOO_COMPRESSED}")
     if encodings.is_binary(content):
         return Rejected(origin, "bad_body", f"{relative} is not text")
     name, text = uncompressed(relative), encodings.decode(content)

@@ -14,9 +14,10 @@ from uuid import UUID
 
 from dpu.errors import InputError, listed
 from dpu.pages import encodings
-from dpu.pages.page import Origin, Page, Rejected, make_page, vector_of
+from dpu.pages.page import MAX_CHARACTERS, Origin, Page, Rejected, make_page, vector_of
 
 _ABSENT = object()
+_CRAWL_TIME = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6}|\d{9})(?:\.0)?")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def page_of(
 def picked(record: Mapping[str, Any], fields: Fields, source: str = "A record") -> dict[str, Any]:
     """The wanted fields that a record has, under the names by which they were asked for."""
     found: dict[str, Any] = {}
-    for name, (key, *inner) in paths_of(tuple(record), fields, source):
+    # The cache would keep the names of a huge record alive.
+    find = paths_of if len("".join(keys := tuple(record))) < 2**16 else paths_of.__wrapped__
+    for name, (key, *inner) in find(keys, fields, source):
         value = _inside(record[key], inner) if inner else record[key]
         if value is not _ABSENT and found.get(name) is None:
             found[name] = value
@@ -119,7 +122,8 @@ def _inside(value: Any, path: Sequence[str]) -> Any:
     for key in path:
         # Tables keep an object as JSON text, and Parquet gives a map as pairs.
         with suppress(ValueError, TypeError, RecursionError):
-            value = json.loads(value) if isinstance(value, str) else value
+            is_json = isinstance(value, str) and len(value) <= 4 * MAX_CHARACTERS
+            value = json.loads(value) if is_json else value
             value = dict(value) if isinstance(value, list) else value
         if not isinstance(value, dict) or key not in value:
             return _ABSENT
@@ -129,6 +133,8 @@ def _inside(value: Any, path: Sequence[str]) -> Any:
 
 def _numbers_in(text: str) -> list[float]:
     """A vector in a table's cell: `[0.5, 1]`, `0.5 1`, or with decimal commas `0,5; 1`."""
+    if len(text) > 4 * MAX_CHARACTERS:
+        raise ValueError("is too long for a vector")
     text = text.strip().strip("[]()")
     if "." not in text and re.search(r"\d,\d", text) and re.search(r"[;\s]", text.strip()):
         text = re.sub(r"(?<=\d),(?=\d)", ".", text)
@@ -152,13 +158,19 @@ def id_in(record: Mapping[str, Any], name: str) -> str:
 
 
 def _seconds(value: Any, name: str) -> int | None:
-    """Since 1970, from ISO 8601, a crawler's 14 digits, or seconds or milliseconds since 1970."""
+    """Since 1970, from ISO 8601, a crawler's digits, or seconds to nanoseconds since 1970."""
     if _is_missing(value) or not (text := str(value).strip()):
         return None
     with suppress(ValueError, OverflowError):
-        if re.fullmatch(r"\d{9,13}(\.\d*)?", text):
-            return int(float(text) / (1000 if float(text) > 1e11 else 1))
-        time = datetime.fromisoformat(re.sub(r"^(\d{8})(\d{6})$", r"\1T\2", text))
+        if digits := _CRAWL_TIME.fullmatch(text):
+            time = datetime.fromisoformat(f"{digits[1]}T{digits[2][:6]}")
+        elif re.fullmatch(r"\d{9,19}(\.\d*)?", text):
+            count = int(text.partition(".")[0])
+            while count > 10**11:  # the year 5138, so the unit is a smaller one
+                count //= 1000
+            return count
+        else:
+            time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
         return int((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
     raise TypeError(f"field {name!r} holds {text[:40]!r}, not a time such as 2026-01-31T12:00:00Z")
 

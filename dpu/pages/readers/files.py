@@ -1,21 +1,22 @@
 """Source files: their formats, and opening them whatever their compression."""
 
-import io
+import lzma
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, BinaryIO, Literal, TypeAlias, cast
+from typing import BinaryIO, Literal, TypeAlias, cast
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from dpu.addresses import is_remote, shown
 from dpu.errors import InputError
 from dpu.pages.encodings import marked_encoding
 from dpu.pages.page import Origin
+from dpu.pages.readers import inflation
 from dpu.remote import files as remote
 from dpu.remote.stream import Status
 
@@ -37,7 +38,6 @@ _SUFFIXES: dict[str, Format] = {
 }
 _InflateError = cast(type[Exception], isal_zlib.error)
 _STRIPE_BYTES = 2**18
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,9 @@ def describe(address: str, format: Format, status: Status | None = None) -> Sour
     # Only JSON Lines is split by what it starts with, and a look at a remote file costs requests.
     if not is_remote(address) or (format == "jsonl" and not is_compressed):
         with open_raw(address, buffered=False) as stream:
-            magic = stream.read(4)
+            magic = stream.read(inflation.MAGIC_BYTES)
         # UTF-16 is recoded as it is read, and so can no more be entered in the middle than gzip.
-        is_compressed = magic.startswith((_GZIP, _ZSTD)) or marked_encoding(magic) == "utf-16"
+        is_compressed = inflation.is_compressed(magic) or marked_encoding(magic) == "utf-16"
     size, fingerprint, query = status.size, status.fingerprint, address[len(path) :]
     return SourceFile(path, format, size, fingerprint, is_compressed, status.has_ranges, query)
 
@@ -141,17 +141,7 @@ def open_raw(address: str, *, buffered: bool = True) -> Iterator[BinaryIO]:
 def open_plain(address: str) -> Iterator[BinaryIO]:
     """Open a file for its uncompressed bytes."""
     with open_raw(address) as stream:
-        yield inflated(stream)
-
-
-def inflated(stream: IO[bytes]) -> BinaryIO:
-    """The first bytes decide, since names can be wrong. The stream must have `peek`."""
-    magic = cast(io.BufferedReader, stream).peek(4)
-    if magic.startswith(_GZIP):
-        return cast(BinaryIO, io.BufferedReader(igzip.open(stream), 2**20))
-    if magic.startswith(_ZSTD):
-        return io.BufferedReader(pa.CompressedInputStream(stream, "zstd"), 2**20)
-    return cast(BinaryIO, stream)
+        yield inflation.inflated(stream)
 
 
 @contextmanager
@@ -163,6 +153,6 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(
             f"{shown(path)} is truncated: it ends in the middle of its data."
         ) from None
-    except (OSError, _InflateError, pa.ArrowException) as error:
-        reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
+    except (OSError, _InflateError, lzma.LZMAError, pa.ArrowException, inflation.Refused) as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"Cannot read {shown(path)}: {reason.rstrip('.')}.") from None

@@ -8,7 +8,13 @@ from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import Piece
 
 _WITH_FIELDS = {"jsonl": jsonl.read, "parquet": parquet.read, "csv": delimited.read}
-_WITHOUT = {"warc": warc.read, "arc": arc.read, "tar": archives.read, "zip": archives.read}
+_WITHOUT = {
+    "warc": warc.read,
+    "wat": warc.read,
+    "arc": arc.read,
+    "tar": archives.read,
+    "zip": archives.read,
+}
 
 
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:

@@ -10,7 +10,7 @@ import orjson
 
 from dpu.errors import InputError
 from dpu.pages.encodings import marked_encoding
-from dpu.pages.page import MAX_RECORD_BYTES, Outcome, Rejected
+from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Outcome, Rejected
 from dpu.pages.readers.fields import Fields, page_of
 from dpu.pages.readers.files import Piece, open_plain
 
@@ -25,6 +25,9 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
                 _check_first_line(line, file.path)
             if len(line) > MAX_RECORD_BYTES:
                 yield Rejected(file.at(position), "too_large", "the line is over 64 MiB")
+            elif len(line) > MAX_VALUES and sum(map(line.count, b",:[{")) > MAX_VALUES:
+                detail = f"the line has over {MAX_VALUES:,} commas, colons and brackets"
+                yield Rejected(file.at(position), "too_large", detail)
             elif line and not line.isspace():
                 try:
                     record = _parse(line)

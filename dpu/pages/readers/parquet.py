@@ -1,5 +1,7 @@
 """Parquet, with text, HTML or vector columns."""
 
+import io
+from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +15,7 @@ from dpu.errors import InputError
 from dpu.pages.page import Outcome
 from dpu.pages.readers.fields import Fields, page_of, paths_of
 from dpu.pages.readers.files import Piece, open_raw
+from dpu.pages.readers.inflation import TOO_COMPRESSED, Refused, file_is_bomb
 
 _BATCH_ROWS = 512
 _BATCH_BYTES = 16 * 2**20
@@ -33,44 +36,55 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
 @contextmanager
 def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
-    with open_raw(path, buffered=False) as source, pq.ParquetFile(source, **options) as file:
-        names = file.schema_arrow.names
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{shown(path)} has two columns named {repeated[0]!r}.")
-        yield file
+    try:
+        with open_raw(path, buffered=False) as source, pq.ParquetFile(source, **options) as file:
+            if repeated := [name for name, n in Counter(file.schema_arrow.names).items() if n > 1]:
+                raise InputError(f"{shown(path)} has two columns named {repeated[0]!r}.")
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            if file_is_bomb(source.seek(0, io.SEEK_END), sum(g.total_byte_size for g in groups)):
+                raise Refused(TOO_COMPRESSED)
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(f"{shown(path)} is damaged: it has text that is not UTF-8.") from None
 
 
 def records(file: pq.ParquetFile, group: int, wanted: Container[str]) -> Iterator[dict[str, Any]]:
     """The wanted columns of one row group, a bounded batch at a time."""
-    names, stored = (
-        [n for n in file.schema_arrow.names if n in wanted],
-        file.metadata.row_group(group),
-    )
-    fitting = _BATCH_BYTES * stored.num_rows // max(stored.total_byte_size, 1)
-    size = min(max(fitting, 1), _BATCH_ROWS)
-    for batch in file.iter_batches(size, [group], names, use_threads=False):
-        columns = {name: _values(batch[name]) for name in names}
+    names = [name for name in file.schema_arrow.names if name in wanted]
+    stored = file.metadata.row_group(group)
+    most = min(_BATCH_BYTES * stored.num_rows // max(stored.total_byte_size, 1), _BATCH_ROWS)
+    for batch in file.iter_batches(1, [group], names, use_threads=False):
+        # A repeated value is stored once, so only the rows themselves show how large they are.
+        arrays = {name: _plain(batch[name]) for name in names}
+        fitting = _BATCH_BYTES * batch.num_rows // (1 + sum(a.nbytes for a in arrays.values()))
+        file.reader.set_batch_size(max(min(fitting, 8 * batch.num_rows, most), 1))
+        columns = {name: _values(array) for name, array in arrays.items()}
         for index in range(batch.num_rows):
             yield {name: values[index] for name, values in columns.items()}
 
 
 def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> Iterator[tuple[int, int]]:
-    """The row groups that start in the piece, and the number of each one's first row."""
-    first_row = 0
-    for index in range(metadata.num_row_groups):
-        group = metadata.row_group(index)
-        is_unread = group.num_rows and first_row + group.num_rows - 1 > piece.after
-        if is_unread and group.column(0).data_page_offset in piece.span:
+    """The row groups of the piece, and the number of each one's first row.
+
+    They are shared out by rows: asked for a damaged column's offset, Arrow aborts the process.
+    """
+    counts = [max(metadata.row_group(n).num_rows, 0) for n in range(metadata.num_row_groups)]
+    first_row, total = 0, sum(counts)
+    for index, count in enumerate(counts):
+        is_unread = count and first_row + count - 1 > piece.after
+        if is_unread and first_row * piece.count // total == piece.index:
             yield index, first_row
-        first_row += group.num_rows
+        first_row += count
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _values(column: pa.Array) -> list[Any]:
     """Python values, but a NumPy row for each list of floats, which is many times faster."""
     if isinstance(column.type, pa.FixedShapeTensorType):
         column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
         column = column.cast(pa.string())
     if pa.types.is_floating(getattr(column.type, "value_type", pa.null())):
