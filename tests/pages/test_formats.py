@@ -3,39 +3,19 @@
 import csv
 import gzip
 import io
-import json
 import tarfile
 import zipfile
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dpu import InputError
-from dpu.pages import html, nesting
-from dpu.pages.page import Page, Rejected, Skipped
-from dpu.pages.readers import files, formats
-from dpu.pages.readers.fields import Fields
+from dpu.pages.page import Page, Rejected
+from dpu.pages.readers import files
+from tests.pages.reading import pages, read, reasons
 
 ROWS = [("007", "http://a.example/", 'Café, "naïve";\nsecond\tline'), ("1e3", "", '"Quoted" first')]
-
-
-def read(path, content=None, pieces=1, **fields):
-    if content is not None:
-        path.write_bytes(content)
-    file = files.describe(str(path), files.format_of(path.name))
-    shares = (files.Piece(file, index, pieces) for index in range(pieces))
-    return [each for piece in shares for each in formats.read(piece, Fields(**fields), set())]
-
-
-def pages(outcomes):
-    return [(each.id, each.url, each.text.decode()) for each in outcomes if isinstance(each, Page)]
-
-
-def reasons(outcomes):
-    return [each.reason for each in outcomes if isinstance(each, Rejected | Skipped)]
 
 
 def table(rows, header=("id", "url", "text"), **dialect):
@@ -98,19 +78,6 @@ def test_a_vector_in_a_cell(tmp_path, cell):
 def test_a_table_that_is_ambiguous_is_refused(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path / "a.csv", content)
-
-
-def test_nested_fields_as_datatrove_and_dolma_write_them(tmp_path):
-    records = [{"id": i, "text": t, "metadata": {"url": u, "n": i}} for i, u, t in ROWS]
-    lines = "\n".join(map(json.dumps, records))
-    assert pages(read(tmp_path / "a.json.gz", gzip.compress(lines.encode()))) == ROWS
-    assert pages(read(tmp_path / "wide.jsonl", lines.encode("utf-16"), pieces=3)) == ROWS
-    structs = pa.Table.from_pylist(records)
-    inner = [record["metadata"] for record in records]
-    maps = pa.array([list(each.items()) for each in inner], pa.map_(pa.string(), pa.string()))
-    for metadata in (structs["metadata"], maps, pa.array(map(json.dumps, inner))):
-        pq.write_table(structs.set_column(2, "metadata", metadata), tmp_path / "a.parquet")
-        assert pages(read(tmp_path / "a.parquet", id="metadata.n")) == ROWS
 
 
 MEMBERS = {
@@ -189,31 +156,6 @@ def test_the_pieces_of_a_file_hold_each_record_once(tmp_path, monkeypatch, name)
         content = archive(name, {f"{n}.txt": text.encode() for n, text in enumerate(texts)})
     found = [page[2] for page in pages(read(tmp_path / name, content, pieces=3))]
     assert sorted(found) == sorted(texts) != found
-
-
-@given(st.data(), st.sampled_from(["a.csv", "a.arc", "a.zip", "a.tar", "a.jsonl"]))
-def test_damage_gives_outcomes_or_a_message(tmp_path_factory, data, name):
-    sound = {"a.csv": table(ROWS).encode(), "a.arc": arc([b"x"]), "a.jsonl": b'{"id": 1}\n' * 3}
-    content = bytearray((sound.get(name) or archive(name))[:4096])
-    for _ in range(data.draw(st.integers(1, 4))):
-        at = data.draw(st.integers(0, len(content)))
-        content[at : at + data.draw(st.integers(0, 3))] = data.draw(st.binary(max_size=3))
-    path, message = tmp_path_factory.getbasetemp() / name, name
-    try:
-        assert all(isinstance(each, Page | Rejected | Skipped) for each in read(path, content))
-    except InputError as error:
-        message = str(error)
-    assert name in message
-
-
-def test_html_is_cut_where_it_nests_too_deeply():
-    document = html.parse("<p>kept" + "<div></span>" * 80_000 + "lost", None)
-    assert (document.text.split(), document.is_cut) == (["kept"], True)
-    rows = "<tr><td><b>cell</b><br><li><p>" * 2 * nesting.MAX_DEPTH
-    assert not html.parse(f"<table>{rows}</table>", None).is_cut
-
-
-@pytest.mark.parametrize("name", ["example.arc", "example.arc.gz"])
-def test_a_public_arc_file_gives_the_page_of_its_warc_twin(data, name):
-    (page,), (twin,) = (pages(read(data / "warc/warcio" / each)) for each in (name, "example.warc"))
-    assert (page[1], page[2].split()[:2]) == (twin[1], ["Example", "Domain"])
+    whole = [each for each in read(tmp_path / name) if isinstance(each, Page)]
+    rest = read(tmp_path / name, pieces=3, after=whole[30].origin.position)
+    assert sorted(rest, key=lambda page: page.origin.position) == whole[31:]

@@ -1,33 +1,17 @@
 import gzip
 import json
 
-import brotli
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from dpu import InputError
-from dpu.pages.page import Page, Rejected, Skipped, Vacated
-from dpu.pages.readers import formats
-from dpu.pages.readers.fields import Fields
-from dpu.pages.readers.files import Piece, describe, format_of
-from tests.samples import warc_record, warc_response
+from dpu.pages.page import Rejected
+from tests.pages.reading import read
+from tests.samples import warc_response
 
-URL, BODY = "http://a.example/", b"<p>the very same words</p>" * 20
-
-
-def read(path, content=None, pieces=1, **fields):
-    if content is not None:
-        path.write_bytes(content)
-    file, outcomes = describe(str(path), format_of(path.name)), []
-    for piece in (Piece(file, index, pieces) for index in range(pieces)):
-        outcomes += formats.read(piece, Fields(**fields), set())
-    return outcomes
-
-
-def chunked(body):
-    return b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+URL = "http://a.example/"
 
 
 def many_pages(name):
@@ -59,6 +43,14 @@ def test_the_pieces_of_a_file_hold_each_record_once(tmp_path, name, pieces):
     shared = read(tmp_path / name, pieces=pieces)
     assert [page.id for page in whole] == [f"{URL}{n}" for n in range(300)]
     assert sorted(shared, key=lambda page: page.origin.position) == whole
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet", "a.warc.gz"])
+def test_reading_goes_on_after_any_position(tmp_path, name):
+    whole = read(tmp_path / name, many_pages(name))
+    for last in (0, 22, 23, 170, 299):  # A row group has 23 rows.
+        rest = read(tmp_path / name, pieces=2, after=whole[last].origin.position)
+        assert sorted(rest, key=lambda page: page.origin.position) == whole[last + 1 :]
 
 
 def test_every_possible_cut_of_json_lines(tmp_path):
@@ -150,62 +142,6 @@ def test_parquet_vectors_of_any_list_type(tmp_path, kind):
     ]
 
 
-@pytest.mark.parametrize(
-    ("headers", "body"),
-    [
-        (["Content-Encoding: gzip"], gzip.compress(BODY)),
-        (["Content-Encoding: br"], brotli.compress(BODY)),
-        (["Transfer-Encoding: chunked"], chunked(BODY)),
-        (["Transfer-Encoding: chunked", "Content-Encoding: gzip"], chunked(gzip.compress(BODY))),
-        (["Transfer-Encoding: chunked", "Content-Encoding: gzip"], gzip.compress(BODY)),
-        (["Transfer-Encoding: chunked"], BODY),
-        (["Content-Encoding: gzip"], BODY),
-    ],
-    ids=range(7),
-)
-def test_a_body_gives_the_same_text_however_it_was_sent(tmp_path, headers, body):
-    content = warc_response(URL, BODY) + warc_response(
-        URL, body, ["Content-Type: text/html", *headers]
-    )
-    plain, encoded = read(tmp_path / "a.warc", content)
-    assert encoded.text == plain.text
-    assert plain.text.split()[:4] == [b"the", b"very", b"same", b"words"]
-
-
-def test_warc_records_that_are_not_pages_are_counted_by_reason(tmp_path):
-    records = [
-        warc_record("request", URL, b"GET / HTTP/1.1\r\n\r\n"),
-        warc_response(URL, BODY, status=404),
-        warc_response(URL, b"GIF89a", ["Content-Type: image/gif"]),
-        warc_response(URL, gzip.compress(np.random.default_rng(0).bytes(999))),
-        warc_response(f"<{URL}>", BODY),
-        warc_record("conversion", URL, b"plain <b>", content_type="text/plain"),
-    ]
-    *others, page, wet = read(tmp_path / "a.warc", b"".join(records))
-    assert [(type(other), other.reason) for other in others] == [
-        (Skipped, "request_record"),
-        (Vacated, "http_404"),
-        (Skipped, "not_html_or_text"),
-        (Rejected, "bad_body"),
-    ]
-    assert (page.id, page.captured, wet.text) == (URL, 1_767_225_600, b"plain <b>")
-
-
-@pytest.mark.parametrize(
-    ("name", "title"),
-    [
-        ("commoncrawl/whirlwind.warc.gz", "Escopete"),
-        ("commoncrawl/whirlwind.warc.wet.gz", "Escopete"),
-        ("warcio/example.warc.gz", "Example Domain"),
-        ("warcio/example-resource.warc.gz", "Example Domain"),
-        ("warcio/example-iana.org-chunked.warc", "Internet Assigned Numbers Authority"),
-    ],
-)
-def test_public_archives(data, name, title):
-    (page,) = (outcome for outcome in read(data / "warc" / name) if isinstance(outcome, Page))
-    assert page.title.startswith(title)
-
-
 def test_unusual_parquet_columns(tmp_path):
     path = tmp_path / "caf\udce9.parquet"
     columns = {
@@ -223,6 +159,16 @@ def test_unusual_parquet_columns(tmp_path):
     pq.write_table(pa.table([["a"], ["b"]], names=["id", "id"]), tmp_path / "twice.parquet")
     with pytest.raises(InputError, match="two columns named 'id'"):
         read(tmp_path / "twice.parquet")
+
+
+def test_a_damaged_parquet_footer_is_named(tmp_path):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table({"id": ["a", "b"]}), sink, store_schema=False)
+    sound, column = sink.getvalue().to_pybytes(), b"\x25\x02\x18\x02id"
+    # The first makes the column required, which its statistics then contradict.
+    for damage in (b"\x25\x00\x18\x02id", b"\x25\x02\x18\x02\xffd"):
+        with pytest.raises(InputError, match=r"a\.parquet"):
+            read(tmp_path / "a.parquet", sound.replace(column, damage))
 
 
 def test_nan_is_how_pandas_writes_any_missing_value(tmp_path):

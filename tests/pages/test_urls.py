@@ -59,3 +59,25 @@ def test_url_terms_split_letters_from_digits_and_tell_the_shape():
 )
 def test_a_url_may_be_written_without_its_start(written, expected):
     assert address_of(written) == expected
+
+
+pieces = st.sampled_from([*"%/.?&=# aF2é\\", "%2e", "%25", "%7E", "%41", "..", "utm_a=1", "www."])
+tails = st.lists(pieces, max_size=12).map("".join)
+
+
+@given(tails)
+def test_a_normal_url_stays_as_it_is(tail):
+    normal = normalise(f"http://a.example/{tail}")
+    assert normalise(normal) == address_of(normal) == normal
+
+
+@given(st.text("abZ09-_~", max_size=8), st.data())
+def test_spellings_of_one_address_have_one_normal_form(name, data):
+    spelled = "".join(data.draw(st.sampled_from([c, f"%{ord(c):x}", f"%{ord(c):X}"])) for c in name)
+    start = data.draw(st.sampled_from(["HTTP://A.Example", " http://a.example:80", "", "/x/.."]))
+    end = data.draw(st.sampled_from(["", "?", "#part", "?utm_source=x&gclid=1"]))
+    assert normalise(f"{start}/{spelled}{end}", "http://a.example/") == f"http://a.example/{name}"
+
+
+def test_a_stray_percent_sign_makes_no_new_escape():
+    assert normalise("http://a.example/%%34%31") == "http://a.example/%%341"
