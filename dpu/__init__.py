@@ -7,7 +7,7 @@ private. Each name loads on first use, so that `import dpu` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dpu.errors import DpuError, FitWarning, InputError
+from dpu.errors import DpuError, FitWarning, GuardError, InputError, LockedError
 from dpu.version import __version__
 
 if TYPE_CHECKING:
@@ -15,11 +15,17 @@ if TYPE_CHECKING:
     from dpu.estimators.scoring import puauc_score, puauc_scorer
     from dpu.estimators.views import Views
     from dpu.job.arrays import expansion, page_ids
+    from dpu.job.collecting import gc
     from dpu.job.demo import demo
     from dpu.job.ingesting import ingest
     from dpu.job.looking import info, top
     from dpu.job.ranking import fit, rank, score
+    from dpu.job.rolling import rollback
     from dpu.job.running import run
+    from dpu.job.submitting import submit
+    from dpu.job.template import init
+    from dpu.job.verifying import verify
+    from dpu.job.watching import cancel, status
 
 __all__ = [
     "DRPU",
@@ -27,22 +33,31 @@ __all__ = [
     "CoLapDRPU",
     "DpuError",
     "FitWarning",
+    "GuardError",
     "InputError",
+    "LockedError",
     "PURanker",
     "Views",
     "__version__",
+    "cancel",
     "demo",
     "expansion",
     "fit",
+    "gc",
     "info",
     "ingest",
+    "init",
     "page_ids",
     "puauc_score",
     "puauc_scorer",
     "rank",
+    "rollback",
     "run",
     "score",
+    "status",
+    "submit",
     "top",
+    "verify",
 ]
 
 _HOMES = {
@@ -52,11 +67,17 @@ _HOMES = {
         "estimators.scoring": ("puauc_score", "puauc_scorer"),
         "estimators.views": ("Views",),
         "job.arrays": ("expansion", "page_ids"),
+        "job.collecting": ("gc",),
         "job.demo": ("demo",),
         "job.ingesting": ("ingest",),
         "job.looking": ("info", "top"),
         "job.ranking": ("fit", "rank", "score"),
+        "job.rolling": ("rollback",),
         "job.running": ("run",),
+        "job.submitting": ("submit",),
+        "job.template": ("init",),
+        "job.verifying": ("verify",),
+        "job.watching": ("cancel", "status"),
     }.items()
     for name in names
 }

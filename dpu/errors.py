@@ -4,7 +4,14 @@ from typing import Any, TypedDict
 
 
 class DpuError(Exception):
-    """The work failed for a known reason, such as damaged storage or a lost cluster."""
+    """The work failed for a known reason, such as damaged storage or a lost cluster.
+
+    `summary` is empty, unless the work got far enough to have one.
+    """
+
+    def __init__(self, message: str = "", summary: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.summary = summary or {}
 
 
 class InputError(DpuError, ValueError):
@@ -17,10 +24,6 @@ class LockedError(DpuError):
 
 class GuardError(DpuError):
     """A guard held a new ranking back, and the last one stays. `summary` is the held run's."""
-
-    def __init__(self, message: str, summary: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.summary = summary or {}
 
 
 class Cancelled(DpuError):

@@ -15,7 +15,9 @@ from dpu.cli import summaries
 from dpu.cli.arguments import build_parser
 from dpu.cli.text import printable
 
-_CLUSTER_FLAGS = ("scheduler", "workers", "memory_limit")
+_CLUSTER_FLAGS = ("scheduler", "workers", "memory_limit", "tls_ca_file", "tls_cert", "tls_key")
+_NEED_NO_CLUSTER = ("info", "init", "status", "cancel", "rollback", "gc")
+_STATUSES = {dpu.InputError: 2, dpu.GuardError: 3, dpu.LockedError: 4}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # `dpu top --all | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except dpu.InputError as error:
-        return _fail(str(error), 2)
     except (dpu.DpuError, OSError) as error:
-        return _fail(str(error), 1)
+        return _fail(str(error), next((n for k, n in _STATUSES.items() if isinstance(error, k)), 1))
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + (stop.args[0] if stop.args else signal.SIGINT))
     finally:
@@ -51,13 +51,28 @@ def _dispatch(command: str, arguments: dict[str, Any]) -> None:
         _top(**arguments)
         return
     as_json = arguments.pop("json", False)
-    summary = dpu.info(**arguments) if command == "info" else _compute(command, arguments)
+    try:
+        if command in _NEED_NO_CLUSTER:
+            summary = getattr(dpu, command)(**arguments)
+        else:
+            summary = _compute(command, arguments)
+    except dpu.DpuError as error:
+        if error.summary:
+            _show(command, error.summary, as_json)
+        raise
+    _show(command, summary, as_json)
+
+
+def _show(command: str, summary: dict[str, Any], as_json: bool) -> None:
     for warning in summary["warnings"]:
         print(printable(f"dpu: warning: {warning['message']} [{warning['code']}]"), file=sys.stderr)
     if as_json:
         print(json.dumps(summary))
         return
-    _print(summaries.describe(summary))
+    from dpu.cli.operations import DESCRIBERS, describe_plan
+
+    is_plan = command == "run" and summary.get("dry_run")
+    _print((describe_plan if is_plan else DESCRIBERS.get(command, summaries.describe))(summary))
     if command == "demo":
         from dpu.cli.tables import print_rows
 
@@ -83,11 +98,17 @@ def _compute(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def _top(out: str, k: int | None = 20, format: str = "table", with_seeds: bool = False) -> None:
+def _top(
+    out: str,
+    k: int | None = 20,
+    format: str = "table",
+    with_seeds: bool = False,
+    seed_set: str | None = None,
+) -> None:
     from dpu.cli.tables import print_rows
     from dpu.job.looking import top_batches
 
-    print_rows(top_batches(out, k, with_seeds=with_seeds), format)
+    print_rows(top_batches(out, k, with_seeds=with_seeds, seed_set=seed_set), format)
 
 
 def _print(lines: Iterable[str]) -> None:

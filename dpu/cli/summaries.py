@@ -12,9 +12,14 @@ Summary = dict[str, Any]
 def describe(summary: Summary) -> Iterator[str]:
     if "ingest" in summary:
         yield from _corpus(summary["ingest"])
-    if "ranking" in summary:
-        yield from _fit(summary["fit"])
-        yield f"Ranked {counted(summary['pages'], 'page')} into {summary['ranking']}"
+    if summary.get("changed") is False and "ranking" in summary and not summary["guards"]:
+        yield f"Nothing has changed, so nothing was done; run {summary['run']} stays current."
+    elif "ranking" in summary:
+        for name, each in summary["seed_sets"].items():
+            if name != "default":
+                yield f"Seed set {name}:"
+            yield from _fit(each["fit"])
+            yield f"Ranked {counted(summary['pages'], 'page')} into {each['ranking']}"
     elif "model" in summary:
         yield from _fit(summary)
         yield f"Model: {summary['model']}"
@@ -50,6 +55,10 @@ def _corpus(summary: Summary) -> Iterator[str]:
         yield f"{lead} {counted(summary['read'], 'record')}: {', '.join(counts)}."
         if summary["updated"]:
             yield f"{counted(summary['updated'], 'page')} from earlier ingests gave way to these."
+        if removed := summary.get("removed"):
+            yield f"Removed {counted(removed, 'page')}."
+        if resumed := summary.get("resumed"):
+            yield f"An earlier try had read {counted(resumed, 'page')}, which were kept."
     pages = counted(summary["pages"], "page")
     yield f"Corpus {summary['corpus']}, version {summary['corpus_version']}, has {pages}:"
     for name, view in summary["views"].items():

@@ -26,6 +26,7 @@ _PAGES_TOPIC = "dpu-pages"
 _DRAIN_SECONDS = 60
 _GRACE_SECONDS = 3
 _WORKERLESS_SECONDS = 600
+LOSSES = (KilledWorker, CommClosedError, FutureCancelledError)
 
 
 class Cluster:
@@ -36,12 +37,15 @@ class Cluster:
 
     def __init__(self, client: Client | None = None, job: str | None = None, **target: Any) -> None:
         """`job` is the name under which locks are taken, if a restart is to take them over."""
+        if not isinstance(client, Client | None):
+            raise InputError(f"The client must be a dask.distributed.Client, not {client!r}.")
         self._given, self._job, self._target = client, job, Target(**target)
         self._owned = ExitStack()
         self._token = unique_name()
         self._awaited: Sequence[Any] = ()
         self._stopped: DpuError | None = None
         self._step = ""
+        self._locks: list[str] = []
         self.seconds: dict[str, float] = defaultdict(float)  # spent on each step
 
     def close(self) -> None:
@@ -65,7 +69,13 @@ class Cluster:
                     raise DpuError(f"No worker came within {_WORKERLESS_SECONDS} seconds.")
                 time.sleep(0.2)
         check_versions(client)
+        if self._locks and not self.is_own:
+            check_visible(client, self._locks, to_write=True)
         return client
+
+    def connect(self) -> None:
+        """Start or reach the cluster now, and check it."""
+        _ = self.client
 
     def check_visible(self, addresses: Sequence[str], *, to_write: bool = False) -> None:
         if not self.is_own:
@@ -75,8 +85,13 @@ class Cluster:
     def holding(self, place: Place, kind: str) -> Iterator[lock.Holder]:
         """Hold the lock on a corpus or ranking. If it is cancelled or lost, the work here ends."""
         with lock.locked(place, kind, self._stop, lambda: self._step, self._job) as holder:
-            self.check_visible([str(place / LOCK)], to_write=True)
-            yield holder
+            self._locks.append(str(place / LOCK))
+            try:
+                if "client" in vars(self):  # Otherwise connecting checks it.
+                    self.check_visible(self._locks[-1:], to_write=True)
+                yield holder
+            finally:
+                self._locks.pop()
 
     def check_wanted(self) -> None:
         if self._stopped:
@@ -195,8 +210,6 @@ ClientLike: TypeAlias = Client | Cluster | None
 @contextmanager
 def using(client: ClientLike) -> Iterator[Cluster]:
     """The cluster for one public call, whose failures come out as plain errors."""
-    if not isinstance(client, ClientLike):
-        raise InputError(f"The client must be a dask.distributed.Client, not {client!r}.")
     cluster = client if isinstance(client, Cluster) else Cluster(client)
     try:
         yield cluster

@@ -1,176 +1,161 @@
-"""Maps a stored model over every page, and sorts the scores into ranked Parquet parts.
+"""Maps stored models over every page in one pass, and sorts the scores into ranked Parquet parts.
 
-A sample of each segment is scored first, to find pivots that cut the ranking into even parts. Each
+A sample of each segment is scored first, to find pivots that cut each ranking into even parts. Each
 segment is then scored and sent to its parts in one task, so no score waits in a worker's memory.
+What a task has done is noted in the run's folder, and another attempt does not do it again.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpu.engine.cluster import Cluster, report_pages
+from dpu.engine.scorer import Scorer, load_scorers, view_scores
 from dpu.engine.shuffle import Shuffle
 from dpu.errors import DpuError
-from dpu.method.model import combine
 from dpu.method.rows import Array
-from dpu.store import ranking
+from dpu.store import ranking, runs
 from dpu.store.corpus import Corpus
-from dpu.store.model import Model, read_model
-from dpu.store.model_manifest import Manifest, open_model
 from dpu.store.place import Place
 from dpu.store.segments import Segment, segments_of
+from dpu.store.work import Work
 
 PART_ROWS = 250_000
 _SAMPLED_FOR_A_PART = 256
 _ORDER = [("score", "descending"), ("id", "ascending")]
 
+_Pivots = dict[str, list[Any]]  # columns of scores and ids
+
 
 @dataclass(frozen=True)
 class Sorted:
     parts: list[int]  # the rows in each
+    checksums: list[str]
     seeds: int
     without_views: int
 
 
-def score_and_sort(cluster: Cluster, corpus: Corpus, run: Place) -> Sorted:
-    """Write the parts of a run whose model is in place."""
-    segments, pages = segments_of(corpus), corpus.manifest.pages
-    scorer = _Scorer(ranking.model_folder(run), corpus.manifest.identity)
-    parts = math.ceil(pages / PART_ROWS)
-    with cluster.writing(run) as scratch:
-        shuffle = Shuffle(scratch, "scores", len(segments), parts)
-        pivots = None
-        if parts > 1:
-            share = _SAMPLED_FOR_A_PART * parts / pages
-            samples = cluster.start(_score_sample, segments, scorer=scorer, share=share)
-            pivots = cluster.submit(_choose_pivots, samples, parts)
-        sizes, seeds, without_views = np.zeros(parts, np.int64), 0, 0
-        tasks = cluster.start(
-            _score_segment, list(enumerate(segments)), scorer=scorer, pivots=pivots, shuffle=shuffle
-        )
-        for task, sent in cluster.finished("Scoring", tasks):
-            task.release()  # Its rows are stored, so a worker's death need not run it again.
-            sizes += sent.parts
-            seeds += sent.seeds
-            without_views += sent.without_views
-        shuffle.exchange(cluster)
-        starts = list(enumerate((np.cumsum(sizes) - sizes).tolist()))
-        written = cluster.map("Sorting", _write_part, starts, shuffle=shuffle, run=run)
-    if written != sizes.tolist() or sum(written) != pages:
-        raise DpuError(
-            f"The sort wrote {sum(written):,} of {pages:,} pages, so nothing was published."
-        )
-    return Sorted(written, seeds, without_views)
-
-
-@lru_cache(maxsize=2)
-def _load(place: Place) -> tuple[Manifest, Model]:
-    """A run's model is written once, so a worker can keep it from one task to the next."""
-    _, manifest = open_model(place)
-    return manifest, read_model(place, manifest)
-
-
 @dataclass(frozen=True)
-class _Scorer:
-    model: Place
+class _Pass:
+    run: Place
+    seed_sets: tuple[str, ...]
     corpus_identity: str
+    work: Work
+    segments: int
+    parts: int
 
-    def view_scores(self, segment: Segment, rows: Array) -> dict[str, Array]:
-        manifest, model = _load(self.model)
-        return {
-            name: ratio.evaluate(segment.view(name, manifest.views[name], rows))
-            for name, ratio in model.ratios.items()
-        }
+    def scorers(self) -> list[Scorer]:
+        models = tuple(runs.model_folder(self.run, name) for name in self.seed_sets)
+        return load_scorers(models, self.corpus_identity)
 
-    def score(self, by_view: dict[str, Array]) -> Array:
-        model = _load(self.model)[1]
-        worth = [model.ratios[name].worth for name in by_view]
-        return combine(list(by_view.values()), worth, model.damping)
+    def shuffle(self, seed_set: str) -> Shuffle:
+        return Shuffle(self.work, f"scores-{seed_set}", self.segments, self.parts)
 
-    def probability(self, score: Array) -> pa.Array:
-        calibration = _load(self.model)[1].calibration
-        if calibration is None:
-            return pa.nulls(len(score), pa.float64())
-        return pa.array(calibration.probability(score))
 
-    def is_among(self, name: str, segment: Segment, rows: Array) -> Array:
-        """Another corpus may give a listed id to a stranger, so URL or content must agree too."""
-        model = _load(self.model)[1]
-        known = model.listed[name]
-        if not len(known["id_hash"]):
-            return np.zeros(len(rows), bool)
-        ids = segment.column("id_hash", rows)
-        nearest = np.searchsorted(known["id_hash"][:-1, 0], ids[:, 0])
-        is_listed: Array = (known["id_hash"][nearest] == ids).all(axis=1)
-        if self.corpus_identity != model.corpus_identity and is_listed.any():
-            agrees = np.zeros(is_listed.sum(), bool)
-            for column in ("url_hash", "content_hash"):
-                theirs, ours = (
-                    known[column][nearest[is_listed]],
-                    segment.column(column, rows[is_listed]),
+def score_and_sort(
+    cluster: Cluster, corpus: Corpus, run: Place, seed_sets: Sequence[str]
+) -> dict[str, Sorted]:
+    """Write the parts of a run whose models are in place."""
+    segments, pages = segments_of(corpus), corpus.manifest.pages
+    parts, results = math.ceil(pages / PART_ROWS), {}
+    with cluster.writing(run / runs.WORK) as scratch:
+        work = Work(run / runs.WORK, scratch)
+        job = _Pass(run, tuple(seed_sets), corpus.manifest.identity, work, len(segments), parts)
+        # Every attempt must cut at the same pivots, and other machines may round otherwise.
+        pivots = work.once("pivots", lambda: _find_pivots(cluster, segments, pages, job))
+        tasks = cluster.start(
+            _score_segment, list(enumerate(segments)), job=job, pivots=cluster.share(pivots)
+        )
+        totals = np.zeros((len(seed_sets), parts + 2), np.int64)
+        for task, counts in cluster.finished("Scoring", tasks):
+            task.release()  # Its rows are stored, so a worker's death need not run it again.
+            totals += counts
+        for name, (*sizes, seeds, without_views) in zip(seed_sets, totals.tolist(), strict=True):
+            job.shuffle(name).exchange(cluster)
+            starts = list(enumerate((np.cumsum(sizes) - sizes).tolist()))
+            written = cluster.map("Sorting", _sort_part, starts, job=job, seed_set=name)
+            rows, checksums = map(list, zip(*written, strict=True))
+            if rows != sizes or sum(rows) != pages:
+                raise DpuError(
+                    f"The sort wrote {sum(rows):,} of {pages:,} pages, so nothing was published."
                 )
-                agrees |= (theirs == ours).all(axis=1) & ours.any(axis=1)
-            is_listed[is_listed.copy()] = agrees
-        return is_listed
+            results[name] = Sorted(rows, checksums, seeds, without_views)
+    return results
 
 
-def _score_sample(segment: Segment, scorer: _Scorer, share: float) -> pa.Table:
-    rows = segment.live()[: math.ceil(share * segment.entry.pages)]
-    score = scorer.score(scorer.view_scores(segment, rows))
-    return pa.table({"score": score, "id": segment.strings("id", rows)})
+def _find_pivots(
+    cluster: Cluster, segments: Sequence[Segment], pages: int, job: _Pass
+) -> list[_Pivots] | None:
+    if job.parts == 1:
+        return None
+    share = _SAMPLED_FOR_A_PART * job.parts / pages
+    samples = cluster.start(_score_sample, segments, job=job, share=share)
+    chosen = cluster.submit(_choose_pivots, samples, job.parts)
+    pivots: list[_Pivots] = cluster.gather("Sampling scores", [chosen])[0]
+    return pivots
 
 
-def _choose_pivots(samples: Sequence[pa.Table], parts: int) -> pa.Table:
+def _score_sample(segment: Segment, job: _Pass, share: float) -> list[pa.Table]:
+    rows, scorers = segment.live()[: math.ceil(share * segment.entry.pages)], job.scorers()
+    ids = segment.strings("id", rows)
+    return [
+        pa.table({"score": scorer.score(by_view), "id": ids})
+        for scorer, by_view in zip(scorers, view_scores(scorers, segment, rows), strict=True)
+    ]
+
+
+def _choose_pivots(samples: Sequence[Sequence[pa.Table]], parts: int) -> list[_Pivots]:
     """Pivots carry ids, so that even a million equal scores are cut into even parts."""
-    ordered = pa.concat_tables(samples).sort_by(_ORDER)
-    return ordered.take(np.arange(1, parts) * len(ordered) // parts)
+    ordered = (pa.concat_tables(each).sort_by(_ORDER) for each in zip(*samples, strict=True))
+    return [each.take(np.arange(1, parts) * len(each) // parts).to_pydict() for each in ordered]
 
 
 def _score_segment(
-    numbered: tuple[int, Segment], scorer: _Scorer, pivots: pa.Table | None, shuffle: Shuffle
-) -> Sorted:
+    numbered: tuple[int, Segment], job: _Pass, pivots: list[_Pivots] | None
+) -> Array:
+    """For each seed set: the rows sent to each part, the seeds, and the pages without a view."""
     number, segment = numbered
-    shuffle.scratch.check_open()
-    rows = segment.live()
-    by_view, is_seed = scorer.view_scores(segment, rows), scorer.is_among("seeds", segment, rows)
-    score = scorer.score(by_view)
-    table = pa.table(
-        {
-            **{name: segment.strings(name, rows) for name in ("id", "url", "title")},
-            "score": score,
-            "probability": scorer.probability(score),
-            "is_seed": is_seed,
-            "is_excluded": scorer.is_among("excluded", segment, rows),
-            **{f"score_{name}": pa.array(r, mask=np.isnan(r)) for name, r in by_view.items()},
-        }
-    )
-    parts = np.zeros(len(rows), np.int32) if pivots is None else _part_of(table, pivots)
-    shuffle.write(number, table, parts)
-    report_pages(len(rows))
-    without_views = int(np.isnan(list(by_view.values())).all(axis=0).sum())
-    return Sorted(
-        np.bincount(parts, minlength=shuffle.buckets).tolist(), int(is_seed.sum()), without_views
-    )
+    counts = job.work.once(f"segment-{number}", lambda: _send(number, segment, job, pivots))
+    report_pages(segment.entry.pages)
+    return np.array(counts, np.int64)
 
 
-def _part_of(table: pa.Table, pivots: pa.Table) -> Array:
+def _send(
+    number: int, segment: Segment, job: _Pass, pivots: list[_Pivots] | None
+) -> list[list[int]]:
+    rows, scorers, counts = segment.live(), job.scorers(), []
+    strings = {name: segment.strings(name, rows) for name in ("id", "url", "title")}
+    for at, by_view in enumerate(view_scores(scorers, segment, rows)):
+        table = pa.table({**strings, **scorers[at].columns(by_view, segment, rows)})
+        parts = np.zeros(len(rows), np.int32) if pivots is None else _part_of(table, pivots[at])
+        job.shuffle(job.seed_sets[at]).write(number, table, parts)
+        without_views = int(np.isnan(list(by_view.values())).all(axis=0).sum())
+        sizes = np.bincount(parts, minlength=job.parts).tolist()
+        counts.append([*sizes, pc.sum(table["is_seed"]).as_py(), without_views])
+    return counts
+
+
+def _part_of(table: pa.Table, pivots: _Pivots) -> Array:
     """How many pivots come before each row."""
-    order = pc.sort_indices(
-        pa.concat_tables([pivots, table.select(["score", "id"])]), _ORDER
-    ).to_numpy()
+    keys = table.select(["score", "id"])
+    cuts = pa.table(pivots, keys.schema)
+    order = pc.sort_indices(pa.concat_tables([cuts, keys]), _ORDER).to_numpy()
     before = np.empty(len(order), np.int32)
-    before[order] = np.cumsum(order < len(pivots))
-    return before[len(pivots) :]
+    before[order] = np.cumsum(order < len(cuts))
+    return before[len(cuts) :]
 
 
-def _write_part(part: tuple[int, int], shuffle: Shuffle, run: Place) -> int:
-    number, rows_before = part
-    table = shuffle.read(number).sort_by(_ORDER)
+def _sort_part(part: tuple[int, int], job: _Pass, seed_set: str) -> Any:
+    return job.work.once(f"part-{seed_set}-{part[0]}", lambda: _write_part(*part, job, seed_set))
+
+
+def _write_part(number: int, rows_before: int, job: _Pass, seed_set: str) -> tuple[int, str]:
+    table = job.shuffle(seed_set).read(number).sort_by(_ORDER)
     id, url, title = (table[name].cast(pa.string()) for name in ("id", "url", "title"))
     ranked = {
         "rank": np.arange(len(table)) + rows_before + 1,
@@ -182,6 +167,6 @@ def _write_part(part: tuple[int, int], shuffle: Shuffle, run: Place) -> int:
         "probability": table["probability"],
         **{name: table[name] for name in table.column_names if name.startswith(("is_", "score_"))},
     }
-    shuffle.scratch.check_open()
-    ranking.write_part(run, number, pa.table(ranked))
-    return len(table)
+    job.work.check_open()
+    folder = runs.parts_folder(job.run, seed_set)
+    return len(table), ranking.write_part(folder, number, pa.table(ranked))

@@ -34,6 +34,11 @@ out = "ranked"
 # views = ["text", "links", "anchors", "url"]  # the default is every view
 # kernel = "gaussian"                          # the default for these views is linear
 
+[guards]  # These would hold back a ranking that is very unlike the last, as one of new seeds is.
+seed_drop = 1
+quality_drop = 1
+churn = 1
+
 [cluster]
 # workers = 2
 # scheduler = "tcp://127.0.0.1:8786"

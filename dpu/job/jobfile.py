@@ -1,35 +1,66 @@
 """The job file: TOML that names the sources, the seeds, where results go, and any options."""
 
+import re
 import tomllib
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from dpu.addresses import PathLike, joined, local_path, shown
 from dpu.errors import InputError
 from dpu.job.options import FitOptions, IngestOptions
 from dpu.options import Name, Names, Options, checked
 from dpu.pages import encodings
 from dpu.pages.readers.files import reading
+from dpu.store.runs import DEFAULT_SET
 
 _FORMAT = 1
+_PATHS = {
+    "": ("sources", "corpus", "seeds", "exclude", "out", "metrics"),
+    "ingest": ("delete", "list_base"),
+    "cluster": ("tls_ca_file", "tls_cert", "tls_key"),
+}
+
+_Some = Annotated[Names, Field(min_length=1)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class JobIngest(IngestOptions):
+    delete: Names = Field(default_factory=list)
+    list_base: Name | None = None
+
+
+class Guards(Options):
+    """No change can pass 1, so that turns a guard off."""
+
+    page_drop: _Share = 0.2
+    seed_drop: _Share = 0.5
+    quality_drop: _Share = 0.1
+    churn: _Share = 0.8
 
 
 class ClusterOptions(Options):
     scheduler: Name | None = None
     workers: int | None = None
     memory_limit: Name | None = None
+    tls_ca_file: Name | None = None
+    tls_cert: Name | None = None
+    tls_key: Name | None = None
 
 
 class Job(Options):
     format: int = _FORMAT
-    sources: Annotated[Names, Field(min_length=1)]
+    sources: _Some
     corpus: Name
-    seeds: Annotated[Names, Field(min_length=1)]
+    seeds: Annotated[dict[str, _Some], Field(min_length=1)]  # the files of each seed set
     exclude: Names = Field(default_factory=list)
     out: Name
-    ingest: IngestOptions = IngestOptions()
+    keep_runs: Annotated[int, Field(ge=1)] | None = None
+    metrics: Name | None = None
+    ingest: JobIngest = JobIngest()
     fit: FitOptions = FitOptions()
+    guards: Guards = Guards()
     cluster: ClusterOptions = ClusterOptions()
 
     @field_validator("format")
@@ -39,9 +70,40 @@ class Job(Options):
             raise ValueError(f"this dpu reads job format {_FORMAT}, not {format}")
         return format
 
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _as_sets(cls, seeds: Any) -> Any:
+        if not isinstance(seeds, dict):
+            return {DEFAULT_SET: seeds}
+        for name in seeds:
+            if not re.fullmatch(r"\w[\w-]{0,63}", name, re.ASCII):
+                raise ValueError(f"{name!r} cannot name a seed set; use letters, digits, _ and -")
+        if len({name.lower() for name in seeds}) < len(seeds):
+            raise ValueError("two names differ only in case, and some disks would mix them up")
+        return seeds
 
-def read_job(path: Path) -> Job:
+    def settings(self) -> dict[str, Any]:
+        """For the record, so without the signature that a URL may have."""
+        return self._with_paths(shown).model_dump(mode="json")
+
+    def _with_paths(self, change: Callable[[str], str]) -> "Job":
+        def changed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: changed(each) for key, each in value.items()}
+            return list(map(changed, value)) if isinstance(value, list) else value and change(value)
+
+        def updated(table: Any, name: str) -> Any:
+            keys = _PATHS[name]
+            return table.model_copy(update={key: changed(getattr(table, key)) for key in keys})
+
+        tables = {name: updated(getattr(self, name), name) for name in _PATHS if name}
+        job: Job = updated(self, "").model_copy(update=tables)
+        return job
+
+
+def read_job(address: PathLike) -> Job:
     """A checked job. Its paths were relative to the file, and are now absolute."""
+    path = local_path(address)
     with reading(str(path)):
         text = encodings.decode(path.read_bytes())
     try:
@@ -50,11 +112,7 @@ def read_job(path: Path) -> Job:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     if values.get("format", _FORMAT) != _FORMAT:  # Its unknown keys are then no misspellings.
         values = {"format": values["format"]}
-    job = checked(Job, values, str(path))
-
-    def beside(name: str) -> str:
-        return name if "://" in name else str(path.parent / Path(name).expanduser())
-
-    paths: dict[str, Any] = {key: beside(getattr(job, key)) for key in ("corpus", "out")}
-    paths |= {key: list(map(beside, getattr(job, key))) for key in ("sources", "seeds", "exclude")}
-    return job.model_copy(update=paths)
+    sets = values.get("seeds")
+    if strays := isinstance(sets, dict) and sorted(sets.keys() & Job.model_fields.keys()):
+        raise InputError(f"{path}: {strays[0]!r} stands under [seeds]; move it above that line.")
+    return checked(Job, values, str(path))._with_paths(lambda name: joined(str(path.parent), name))

@@ -6,17 +6,21 @@ from typing import Any, Unpack
 from dpu.addresses import PathLike
 from dpu.engine import fit as engine
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.engine.score import score_and_sort
-from dpu.errors import InputError, Notice, counted, listed
+from dpu.engine.readiness import check_fitting
+from dpu.errors import InputError, Notice, listed
 from dpu.job.options import FitKeywords, FitOptions
+from dpu.job.producing import Order, SeedSet, produce
+from dpu.job.reporting import write_summary
 from dpu.job.seeds import Seeds, load_lists
 from dpu.options import checked, suggestion
-from dpu.store import commits, ranking
+from dpu.pages.seeds import Lists
+from dpu.store import commits
 from dpu.store.corpus import Corpus
-from dpu.store.model import Model, read_model, write_model
+from dpu.store.model import read_model, write_model
 from dpu.store.model_manifest import Manifest, open_model
 from dpu.store.place import Place
-from dpu.version import __version__
+from dpu.store.publication import KIND, Publication
+from dpu.store.runs import DEFAULT_SET
 
 
 def fit(
@@ -41,9 +45,11 @@ def fit(
     """
     started, place = time.monotonic(), Place.at(model)
     commits.check_writable(place, "model")
-    wanted = checked(FitOptions, options)
+    wanted, opened = checked(FitOptions, options), Corpus.open(corpus)
     with using(client) as cluster:
-        fitted = _fit(cluster, Corpus.open(corpus), seeds, exclude, wanted)
+        seed_set = seed_set_of(cluster, opened, load_lists(seeds, exclude, wanted, opened), wanted)
+        cluster.check_visible([str(opened.place)])
+        fitted = seed_set.model().model
         write_model(place, fitted)
     return {"model": str(place), **fitted.fit, "seconds": time.monotonic() - started}
 
@@ -55,10 +61,10 @@ def score(
     started, opened = time.monotonic(), Corpus.open(corpus)
     place, manifest = open_model(model)
     warnings = check_compatible(opened, manifest)
+    stored = SeedSet(lambda: engine.Fitted(read_model(place, manifest), [], []), manifest.commit)
+    order = Order(opened, {DEFAULT_SET: stored}, {"model": str(place)}, started, warnings)
     with using(client) as cluster:
-        return _publish(
-            cluster, opened, read_model(place, manifest), Place.at(out), warnings, started
-        )
+        return _publish(cluster, order, Place.at(out))
 
 
 def rank(
@@ -72,13 +78,12 @@ def rank(
 ) -> dict[str, Any]:
     """`fit`, then `score`. The model is kept beside the ranking, and the summary says where."""
     started, place = time.monotonic(), Place.at(out)
-    commits.check_writable(place, "ranking")
-    wanted = checked(FitOptions, options)
-    opened = Corpus.open(corpus)
+    commits.check_writable(place, KIND)
+    wanted, opened = checked(FitOptions, options), Corpus.open(corpus)
     with using(client) as cluster:
-        return _publish(
-            cluster, opened, _fit(cluster, opened, seeds, exclude, wanted), place, [], started
-        )
+        seed_set = seed_set_of(cluster, opened, load_lists(seeds, exclude, wanted, opened), wanted)
+        settings = {"fit": wanted.model_dump(mode="json")}
+        return _publish(cluster, Order(opened, {DEFAULT_SET: seed_set}, settings, started), place)
 
 
 def check_compatible(corpus: Corpus, model: Manifest) -> list[Notice]:
@@ -105,47 +110,27 @@ def check_compatible(corpus: Corpus, model: Manifest) -> list[Notice]:
     return [Notice(code="view_missing", message=message)] if missing else []
 
 
-def _fit(
-    cluster: Cluster, corpus: Corpus, seeds: Seeds, exclude: Seeds | None, options: FitOptions
-) -> Model:
+def seed_set_of(cluster: Cluster, corpus: Corpus, lists: Lists, options: FitOptions) -> SeedSet:
+    """The options are checked now, and the fit waits until its model is asked for."""
     known = corpus.manifest.views
     for name in options.views or ():
         if name not in known:
             raise InputError(f"{corpus.place} has no view {name!r}{suggestion(name, list(known))}")
     order = list(dict.fromkeys(options.views or sorted(known)))
     options.check_views({name: known[name].kind == "sparse" for name in order})
-    lists = load_lists(seeds, exclude, options, corpus)
-    return engine.fit(cluster, corpus, lists, order, options).model
+
+    def fitted() -> engine.Fitted:
+        check_fitting(cluster, corpus, order, options.tuning_rows)
+        return engine.fit(cluster, corpus, lists, order, options)
+
+    return SeedSet(fitted, [lists.digest, options.model_dump(mode="json", exclude_defaults=True)])
 
 
-def _publish(
-    cluster: Cluster,
-    corpus: Corpus,
-    model: Model,
-    out: Place,
-    warnings: list[Notice],
-    started: float,
-) -> dict[str, Any]:
-    with ranking.staging(out) as run:
-        write_model(ranking.model_folder(run), model)
-        result = score_and_sort(cluster, corpus, run)
-        if result.without_views:
-            pages = counted(result.without_views, "page")
-            message = f"{pages} had none of the model's views, and scored 0."
-            warnings = [*warnings, Notice(code="pages_without_views", message=message)]
-        summary = {
-            "out": str(out),
-            "run": run.name,
-            "ranking": str(ranking.parts_folder(run)),
-            "model": str(ranking.model_folder(run)),
-            "corpus": str(corpus.place),
-            "corpus_version": corpus.version,
-            "pages": corpus.manifest.pages,
-            "seeds": result.seeds,
-            "fit": {key: value for key, value in model.fit.items() if key != "warnings"},
-            "dpu_version": __version__,
-            "warnings": [*model.fit["warnings"], *warnings],
-            "seconds": time.monotonic() - started,
-        }
-        ranking.publish(out, run, result.parts, summary)
-    return summary
+def _publish(cluster: Cluster, order: Order, out: Place) -> dict[str, Any]:
+    with cluster.holding(out, KIND):
+        publication = Publication.read(out)
+        run = produce(cluster, order, publication)
+        write_summary(run, run.summary)
+        cluster.check_wanted()
+        publication.publish(run)
+    return run.summary

@@ -1,52 +1,169 @@
 """`dpu.run`: a job file, from its sources to a published ranking."""
 
 import time
-from contextlib import closing
-from itertools import product
 from typing import Any
 
-from dpu.addresses import PathLike, local_path
+from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.engine.roots import resolve
-from dpu.engine.sources import may_hold
-from dpu.errors import InputError
-from dpu.job.ingesting import ingest
-from dpu.job.jobfile import read_job
-from dpu.job.ranking import rank
-from dpu.job.seeds import load_lists
+from dpu.engine.preview import preview
+from dpu.errors import DpuError, GuardError, Notice, StorageError
+from dpu.job import guards, ingesting
+from dpu.job.collecting import collect
+from dpu.job.inputs import check_destinations, checked_request, cluster_of, lists_of
+from dpu.job.jobfile import Job, read_job
+from dpu.job.producing import Order, produce
+from dpu.job.ranking import seed_set_of
+from dpu.job.reporting import Reporter, reporting
 from dpu.store import commits
+from dpu.store.corpus import Corpus
 from dpu.store.place import Place
+from dpu.store.publication import KIND, Publication
+from dpu.store.runs import Run
+from dpu.store.status import State
+
+Summary = dict[str, Any]
 
 
-def run(job: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
+def run(
+    job: PathLike, *, force: bool = False, dry_run: bool = False, client: ClientLike = None
+) -> Summary:
     """Ingest, rank and publish as a job file says. A Dask `client` overrides its `[cluster]`.
 
-    The summary is that of `rank`, with that of `ingest` under "ingest".
+    If no source, seed or setting has changed, nothing is done. If a guard objects to the new
+    ranking, the last one stays and `GuardError` is raised. `force` overrides both.
+    The summary is that of `rank`, with that of `ingest` under "ingest". `dry_run` writes nothing,
+    and returns what would be done.
     """
-    started, plan = time.monotonic(), read_job(local_path(job))
-    # What can be found wrong now must not wait for the end of a long ingest.
-    seeds, exclude = (list(map(local_path, paths)) for paths in (plan.seeds, plan.exclude))
-    load_lists(seeds, exclude or None, plan.fit)
-    for root, path in product(resolve(plan.sources), [*seeds, *exclude]):
-        if may_hold(root, str(path)):
-            raise InputError(f"{path} lies among the sources and would be read as pages; move it.")
-    commits.check_writable(Place.at(plan.out), "ranking")
-    if Place.at(plan.corpus).holds(Place.at(plan.out)):
-        raise InputError(f"{job}: 'out' must lie outside 'corpus'.")
-    with closing(Cluster(**plan.cluster.model_dump())) as own, using(client or own) as cluster:
-        ingested = ingest(plan.sources, plan.corpus, **plan.ingest.model_dump(), client=cluster)
-        ranked = rank(
-            plan.corpus,
-            seeds,
-            plan.out,
-            exclude=exclude or None,
-            **plan.fit.model_dump(),
-            client=cluster,
+    plan = read_job(job)
+    check_destinations(plan)
+    with cluster_of(plan, client) as cluster:
+        return _preview(cluster, plan, force) if dry_run else carry_out(cluster, plan, force)
+
+
+def carry_out(cluster: Cluster, job: Job, force: bool, is_attended: bool = True) -> Summary:
+    started, out = time.monotonic(), Place.at(job.out)
+    copy = Place.at(job.metrics) if job.metrics else None
+    with (
+        cluster.holding(out, KIND) as holder,
+        reporting(out, holder, copy, is_attended=is_attended) as reporter,
+        using(cluster),
+    ):
+        publication, request = Publication.read(out), checked_request(job)
+        cluster.connect()
+        reporter.note("running")
+        ingested = ingesting.carry_out(cluster, request, Place.at(job.corpus))
+        corpus = Corpus.open(job.corpus, ingested["corpus_version"])
+        order = _order(cluster, job, corpus, started)
+        warnings = ingested.pop("warnings")
+
+        def summary_of(run: Run, **more: Any) -> Summary:
+            return run.summary | {
+                "ingest": ingested,
+                **{"changed": False, "guards": [], "churn": {}, **more},
+                "warnings": [*warnings, *run.summary["warnings"]],
+                "timings": dict(cluster.seconds),
+                "seconds": time.monotonic() - started,
+            }
+
+        if not force and (current := _current_for(order, publication)):
+            summary = summary_of(current)
+        else:
+            if not force and (objection := _if_withdrawn(order, publication)):
+                summary = summary_of(publication.run(), guards=[objection])
+                raise GuardError(objection["message"], summary)
+            new = produce(cluster, order, publication)
+            verdict = guards.judge(new, publication, job.guards)
+            is_held = bool(verdict.objections) and not force
+            summary = summary_of(
+                new, changed=not is_held, guards=verdict.objections, churn=verdict.churn
+            )
+            cluster.check_wanted()
+            _publish(new, publication, summary, reporter)
+        summary["warnings"] += _tidy(job)
+        state: State = "published" if summary["changed"] else "unchanged"
+        summary["warnings"] += reporter.end(state, summary)
+    return summary
+
+
+def _order(cluster: Cluster, job: Job, corpus: Corpus, started: float) -> Order:
+    sets = {
+        name: seed_set_of(cluster, corpus, lists, job.fit)
+        for name, lists in lists_of(job, corpus).items()
+    }
+    return Order(corpus, sets, job.settings(), started)
+
+
+def _current_for(order: Order, publication: Publication) -> Run | None:
+    """The current run, if it is still there and another would be the same."""
+    try:
+        current = publication.run()
+        current.check_present()
+    except StorageError:
+        raise
+    except DpuError:
+        return None
+    return current if current.record.inputs == order.inputs else None
+
+
+def _if_withdrawn(order: Order, publication: Publication) -> Notice | None:
+    for name, inputs in publication.withdrawn.items():
+        if inputs == order.inputs:
+            message = (
+                f"Run {name} was rolled back, and nothing has changed since, so run "
+                f"{publication.current} stays. To rank again even so, give --force."
+            )
+            return Notice(code="withdrawn", message=message)
+    return None
+
+
+def _publish(new: Run, publication: Publication, summary: Summary, reporter: Reporter) -> None:
+    objections = summary["guards"]
+    if not summary["changed"]:
+        reporter.file_with(new, "held", summary)
+        reasons = " ".join(objection["message"] for objection in objections)
+        raise GuardError(
+            f"Run {new.name} was held back, and run {publication.current} stays. {reasons} "
+            "To publish it even so, give --force.",
+            summary,
         )
-    warnings = [*ingested.pop("warnings"), *ranked["warnings"]]
+    for objection in objections:
+        summary["warnings"].append(Notice(code="guard_overridden", message=objection["message"]))
+    reporter.file_with(new, "published", summary)
+    publication.publish(new)
+
+
+def _tidy(job: Job) -> list[Notice]:
+    """The ranking is out, so nothing here may fail the job."""
+    if job.keep_runs is None:
+        return []
+    try:
+        collected = collect(Place.at(job.out), Place.at(job.corpus), job.keep_runs)
+    except (DpuError, OSError) as error:
+        return [Notice(code="gc_failed", message=f"Old runs and data were not removed: {error}")]
+    return list(collected["warnings"])
+
+
+def _preview(cluster: Cluster, job: Job, force: bool) -> Summary:
+    out, place = Place.at(job.out), Place.at(job.corpus)
+    ingest = preview(checked_request(job), place)
+    corpus = Corpus.open(place) if commits.latest_version(place) else None
+    if not cluster.is_own:
+        with using(cluster):
+            cluster.connect()
+            cluster.check_visible([str(each) for each in (out, place) if each.exists()])
+    publication, would_rank = Publication.read(out), True
+    if corpus and not ingest["changed"] and not force:
+        order = _order(cluster, job, corpus, time.monotonic())
+        would_rank = not (_current_for(order, publication) or _if_withdrawn(order, publication))
+    lists = lists_of(job, corpus)
     return {
-        **ranked,
-        "ingest": ingested,
-        "warnings": warnings,
-        "seconds": time.monotonic() - started,
+        "dry_run": True,
+        "out": str(out),
+        "corpus": str(place),
+        "current": publication.current,
+        "ingest": ingest,
+        "seeds_listed": {name: len(each.seeds.entries) for name, each in lists.items()},
+        "would_rank": would_rank,
+        "keep_runs": job.keep_runs,
+        "warnings": [warning for each in lists.values() for warning in each.warnings],
     }

@@ -101,7 +101,7 @@ def test_each_command_against_a_scheduler(run, site, cluster, tmp_path, monkeypa
         ("ingest none-*.jsonl --corpus new", "No file matches"),
         ("ingest blank --corpus new", "of no known format"),
         ("ingest {corpus} --corpus new", "own output, not a source"),
-        ("ingest {source} --corpus s3://bucket/new", "s3:// addresses are not supported"),
+        ("ingest {source} --corpus ftp://127.0.0.1/new", "ftp:// addresses are not supported"),
         ("ingest {source} --corpus new --text-field body {there}", "No record has a field 'body'"),
         ("ingest {source} --corpus new --workers 0", "at least 1"),
         ("ingest {source} --corpus new --memory-limit lots", "such as 2GB"),

@@ -58,5 +58,6 @@ def test_a_job_runs_on_the_scheduler_that_it_names_and_can_run_again(site, clust
     first, second = dpu.run(tmp_path / "job.toml"), dpu.run(tmp_path / "job.toml")
     assert first["fit"]["solve"]["pid"] == cluster.pid
     assert (first["ingest"]["read"], second["ingest"]["read"]) == (600, 0)
-    assert dpu.info(tmp_path / "out")["run"] == second["run"] != first["run"]
+    assert (first["changed"], second["changed"]) == (True, False)
+    assert dpu.info(tmp_path / "out")["run"] == second["run"] == first["run"]
     assert_same_ranking(tmp_path / "out", site.out)

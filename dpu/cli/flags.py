@@ -1,0 +1,164 @@
+"""Groups of flags. One that is not given is left to the function's default."""
+
+import argparse
+
+from dpu.file import File
+
+
+class _Setting(argparse.Action):
+    """Gathers `X,Y` into a list, and each `VIEW=X,Y` into a dict of lists."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        view, _, text = str(values).rpartition("=")
+        try:
+            numbers = [float(number) for number in text.split(",")]
+        except ValueError:
+            parser.error(f"argument {option_string}: {values!r} is not of the form {self.metavar}")
+        before = getattr(namespace, self.dest, {})
+        if before and (not view or isinstance(before, list) or view in before):
+            parser.error(f"argument {option_string}: give it once, or once for each view")
+        setattr(namespace, self.dest, {**before, view: numbers} if view else numbers)
+
+
+def add_ingest_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="*",
+        default=[],
+        metavar="SOURCE",
+        help="JSON Lines, Parquet, CSV, WARC, HTML and more: files, folders or patterns",
+    )
+    add("--corpus", required=True, help="the corpus to create or add to")
+    for role in ("id", "url", "text", "html"):
+        add(
+            f"--{role}-field",
+            metavar="F",
+            help=f"the field with each page's {role}, such as a.b if nested (default: {role})",
+        )
+    add("--time-field", metavar="F", help="the field with each record's time; the newest wins")
+    add("--list-base", metavar="ADDRESS", help="what the lines of a paths.gz are relative to")
+    add("--mirror", action="store_true", help="remove the pages that have left the sources")
+    add(
+        "--delete",
+        action="append",
+        type=File,
+        metavar="IDS_FILE",
+        help="pages to remove: one id or URL a line, or a table; may be repeated",
+    )
+    add(
+        "--vector",
+        dest="vectors",
+        action="append",
+        metavar="COLUMN",
+        help="make a dense view of a list of numbers; may be repeated",
+    )
+    add("--segment-rows", type=int, metavar="N", help="most pages in one stored segment")
+    add(
+        "--error-budget",
+        type=float,
+        metavar="SHARE",
+        help="fail if more than this share of the records is bad (default: 0.01)",
+    )
+
+
+def add_fit_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("corpus", metavar="CORPUS")
+    add(
+        "--seeds",
+        required=True,
+        action="append",
+        type=File,
+        metavar="FILE",
+        help="good pages: one id or URL a line, a table, a click log or documents; may be repeated",
+    )
+    add("--half-life", type=float, metavar="DAYS", help="after which a click counts half")
+    add("--max-share", type=float, metavar="SHARE", help="of the seeds' weight, for one page")
+    add(
+        "--exclude",
+        action="append",
+        type=File,
+        metavar="FILE",
+        help="unwanted pages, listed likewise; pages like them fall",
+    )
+    add(
+        "--prior",
+        type=float,
+        metavar="SHARE",
+        help="the share of good pages, for the probability column (default: estimated)",
+    )
+    add(
+        "--method",
+        choices=["auto", "drpu", "co-drpu", "co-lapdrpu"],
+        help="dpu's own model (auto, the default), or one of the paper's three",
+    )
+    add("--views", type=_names, metavar="A,B", help="the views to use (default: all)")
+    add(
+        "--kernel",
+        choices=["auto", "linear", "gaussian"],
+        help="auto is linear for web views and gaussian for vectors",
+    )
+    add(
+        "--sample",
+        type=_size,
+        metavar="N|all",
+        help="about how many pages to take the moments over",
+    )
+    _add_paper_flags(parser)
+
+
+def _add_paper_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "the paper's models",
+        "A number fixes a setting. Leave-one-out chooses from a list, or from its own\n"
+        "grid if the flag is absent. A flag with VIEW= is repeated for each view.",
+    ).add_argument
+    for flag, metavar, meaning in (
+        ("ridge", "[VIEW=]X,Y", "the weight of theta'theta (lambda 1)"),
+        ("width", "[VIEW=]X,Y", "of a Gaussian kernel"),
+        ("agreement", "X,Y", "the weight of the views' disagreement (lambda 2)"),
+        ("manifold", "X,Y", "the weight of the graph term (lambda 3)"),
+        ("alpha", "[VIEW=]X,Y", "the share of the second view's graph, or a view's weight"),
+    ):
+        add(f"--{flag}", action=_Setting, metavar=metavar, help=meaning)
+    add("--criterion", choices=["ulsif", "paper", "puauc"], help="to choose by (default: ulsif)")
+    add("--centres", type=int, metavar="N", help="most seeds to use as centres (default: 100)")
+    add("--neighbours", type=int, metavar="N", help="of a page in the graph (default: 10)")
+    add("--graph-sample", type=int, metavar="N", help="most pages in the graph (default: 8192)")
+
+
+def add_top_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT")
+    how_many = parser.add_mutually_exclusive_group()
+    how_many.add_argument("-k", type=int, metavar="N", help="how many pages (default: 20)")
+    how_many.add_argument("--all", dest="k", action="store_const", const=None, help="every page")
+    parser.add_argument("--seed-set", metavar="NAME", help="which of a job's rankings")
+    parser.add_argument("--format", choices=["table", "csv", "jsonl"], help="(default: table)")
+    parser.add_argument(
+        "--with-seeds", action="store_true", help="show the seeds and excluded pages too"
+    )
+
+
+def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("cluster").add_argument
+    add("--workers", type=int, metavar="N", help="local worker processes (default: one a core)")
+    add("--memory-limit", metavar="SIZE", help="for each local worker, such as 2GB")
+    add("--scheduler", metavar="ADDRESS", help="use a running Dask cluster instead")
+    add("--tls-ca-file", metavar="FILE", help="for a tls:// scheduler: the authority's certificate")
+    add("--tls-cert", metavar="FILE", help="this client's certificate")
+    add("--tls-key", metavar="FILE", help="and its key")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _size(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

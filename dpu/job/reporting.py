@@ -1,0 +1,90 @@
+"""Keeps a job's status and metrics in its folder of rankings, however the job ends."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dpu.errors import Cancelled, DpuError, GuardError, InputError, Notice
+from dpu.job.metrics import metrics_of
+from dpu.store import lock
+from dpu.store.commits import METRICS, STATUS
+from dpu.store.lock import Holder
+from dpu.store.place import Place
+from dpu.store.runs import SUMMARY, Run
+from dpu.store.status import State, Status, last_success
+
+Summary = dict[str, Any]
+
+
+class Reporter:
+    def __init__(self, out: Place, holder: Holder, copy: Place | None) -> None:
+        """`copy` is another file for the metrics."""
+        self._out, self._copy = out, copy
+        self._status = Status(
+            job=holder.job,
+            state="starting",
+            host=holder.host,
+            started=holder.since,
+            succeeded=last_success(out),
+        )
+
+    def note(self, state: State) -> None:
+        self._status = self._status.model_copy(update={"state": state})
+        self._status.write(self._out, STATUS)
+
+    def file_with(self, run: Run, state: State, summary: Summary) -> None:
+        """Before a run is published, so that no published run lacks these."""
+        metrics = metrics_of(str(self._out), self._ended(state, summary, None), summary)
+        run.folder.commit(METRICS, metrics)
+        write_summary(run, summary)
+
+    def end(self, state: State, summary: Summary, message: str | None = None) -> list[Notice]:
+        """A report that cannot be written must not hide how the job itself went."""
+        self._status = self._ended(state, summary, message)
+        metrics = metrics_of(str(self._out), self._status, summary)
+        try:
+            self._out.commit(METRICS, metrics)
+            self._status.write(self._out, STATUS)
+            if self._copy:
+                self._copy.parent.commit(self._copy.name, metrics)
+        except (DpuError, OSError) as error:
+            return [Notice(code="report_unwritten", message=str(error))]
+        return []
+
+    def _ended(self, state: State, summary: Summary, message: str | None) -> Status:
+        now = time.time()
+        changes = {"state": state, "finished": now, "run": summary.get("run"), "message": message}
+        success = {"succeeded": now} if state in ("published", "unchanged") else {}
+        return self._status.model_copy(update=changes | success)
+
+
+@contextmanager
+def reporting(
+    out: Place, holder: Holder, copy: Place | None, *, is_attended: bool
+) -> Iterator[Reporter]:
+    """Reports a failure. Bad input to an attended first job leaves nothing behind."""
+    is_first = not out.has(STATUS) and not (out / "runs").exists()
+    reporter = Reporter(out, holder, copy)
+    try:
+        reporter.note("starting")
+        yield reporter
+    except BaseException as error:
+        with suppress(DpuError, OSError):
+            if (last := lock.holder_of(out)) and last.token != holder.token:
+                pass  # The status is the new holder's.
+            elif isinstance(error, InputError) and is_first and is_attended:
+                (out / STATUS).remove()
+            elif isinstance(error, GuardError):
+                reporter.end("held", error.summary, str(error))
+            elif isinstance(error, Cancelled | KeyboardInterrupt):
+                reporter.end("cancelled", {}, "It was told to stop.")
+            else:
+                is_known = isinstance(error, DpuError | OSError)
+                reporter.end("failed", {}, str(error) if is_known else repr(error)[:1000])
+        raise
+
+
+def write_summary(run: Run, summary: Summary) -> None:
+    run.folder.commit(SUMMARY, json.dumps(summary, indent=1).encode() + b"\n")

@@ -1,0 +1,126 @@
+"""`dpu.verify`."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from dpu.addresses import PathLike
+from dpu.engine.cluster import ClientLike, using
+from dpu.engine.verifying import faults_in
+from dpu.errors import DpuError, InputError, StorageError, counted
+from dpu.pages.features import WEB_VIEWS
+from dpu.store import commits, pins, runs
+from dpu.store.checks import Checkable, StoredModel, StoredSegment, StoredTable
+from dpu.store.corpus import Corpus, View
+from dpu.store.place import Place
+from dpu.store.publication import Publication
+from dpu.store.rejects import rejects_folder
+from dpu.store.runs import Run
+from dpu.store.segments import ANCHORS, Segment
+
+_SHOWN = 3
+
+
+@dataclass
+class _Inventory:
+    things: dict[str, Checkable] = field(default_factory=dict)  # versions share most of theirs
+    faults: list[str] = field(default_factory=list)
+
+    def add(self, find: Callable[[], Iterator[Checkable]]) -> None:
+        """A damaged record hides what it names, but not the rest."""
+        try:
+            self.things |= {repr(thing): thing for thing in find()}
+        except (InputError, StorageError):
+            raise
+        except DpuError as error:
+            self.faults.append(str(error))
+
+
+def verify(path: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
+    """Read all of every version of a corpus or model, or every run in a folder of rankings.
+
+    If anything is missing or damaged, raise a `DpuError` whose `summary` lists the `faults`.
+    """
+    started, place, inventory = time.monotonic(), Place.at(path), _Inventory()
+    kind = commits.kind_of(place) or ("ranking" if runs.run_names(place) else None)
+    if kind is None:
+        if commits.versions(place):
+            raise DpuError(f"{place / 'zarr.json'} is missing or damaged.")
+        problem = "is not a dpu corpus, model or ranking" if place.exists() else "does not exist"
+        raise InputError(f"{place} {problem}.")
+    if kind == "ranking":
+        _add_runs(inventory, place)
+    else:
+        _add_versions(inventory, place, kind)
+    with using(client) as cluster:
+        cluster.check_visible([str(place)])
+        found = faults_in(cluster, list(inventory.things.values())) if inventory.things else []
+    faults = list(dict.fromkeys([*inventory.faults, *found]))
+    summary = {
+        "kind": kind,
+        "path": str(place),
+        "checked": len(inventory.things),
+        "faults": faults,
+        "warnings": [],
+        "seconds": time.monotonic() - started,
+    }
+    if faults:
+        shown = " ".join(faults[:_SHOWN])
+        raise DpuError(f"{place} has {counted(len(faults), 'fault')}: {shown}", summary)
+    return summary
+
+
+def _add_versions(inventory: _Inventory, place: Place, kind: str) -> None:
+    if not (versions := commits.versions(place)):
+        inventory.faults.append(f"{place} has no manifest.")
+    for version in versions:
+        inventory.add(partial(_of_corpus if kind == "corpus" else _of_model, place, version))
+    inventory.add(partial(_of_pins, place))
+
+
+def _add_runs(inventory: _Inventory, out: Place) -> None:
+    names = {n for n in runs.run_names(out) if runs.run_folder(out, n).has(runs.RECORD)}
+    try:
+        publication = Publication.read(out)
+        names |= {*filter(None, [publication.current]), *publication.history}
+    except (InputError, StorageError):
+        raise
+    except DpuError as error:
+        inventory.faults.append(str(error))
+    for name in sorted(names):
+        inventory.add(partial(_of_run, out, name))
+
+
+def _of_corpus(place: Place, version: int) -> Iterator[Checkable]:
+    manifest = Corpus.open(place, version).manifest
+    views = {ANCHORS: View(kind="sparse", dim=WEB_VIEWS[ANCHORS])}
+    views |= manifest.views | manifest.idle_views
+    for entry in (*manifest.segments, *manifest.vacated):
+        yield StoredSegment(Segment(place, entry), views)
+    rejects = rejects_folder(place / manifest.commit)
+    yield from (StoredTable(rejects / name) for name in rejects.names() if name[0] != ".")
+
+
+def _of_model(place: Place, version: int) -> Iterator[Checkable]:
+    yield StoredModel(place, version)
+
+
+def _of_pins(corpus: Place) -> Iterator[Checkable]:
+    versions = commits.versions(corpus)
+    for run, pin in pins.pins_of(corpus).items():
+        if pin.version not in versions:
+            raise DpuError(
+                f"{corpus / commits.manifest_path(pin.version)}, of run {run}, is missing."
+            )
+    yield from ()
+
+
+def _of_run(out: Place, name: str) -> Iterator[Checkable]:
+    run = Run.open(out, name)
+    for seed_set, ranking in run.rankings.items():
+        if strays := ranking.strays():
+            raise DpuError(f"{strays[0]} is no part of the ranking.")
+        yield StoredModel(runs.model_folder(run.folder, seed_set))
+        yield from ranking.parts()

@@ -1,0 +1,98 @@
+"""Reads stored things whole, to find what is missing or damaged."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dpu.errors import DpuError
+from dpu.store import commits, segments
+from dpu.store.corpus import View
+from dpu.store.model import read_model
+from dpu.store.model_manifest import Manifest
+from dpu.store.place import Place
+from dpu.store.segments import ANCHORS, Segment
+
+_METADATA = "zarr.json"
+
+
+class Checkable(Protocol):
+    def check(self) -> None:
+        """Raise a DpuError that names the first bad object."""
+
+
+@dataclass(frozen=True)
+class StoredSegment:
+    segment: Segment
+    views: Mapping[str, View]
+
+    def check(self) -> None:
+        segment, entry = self.segment, self.segment.entry
+        for path in entry.groups():
+            _check_metadata(segment.corpus / path)
+        every, live = np.arange(entry.rows), segment.live()
+        columns = segments.VACATED_COLUMNS if segment.is_vacated else segments.COLUMNS
+        for name in (*columns, "version"):
+            segment.column(name, every)
+        for name in () if segment.is_vacated else segments.STRINGS:
+            segment.strings(name, every)
+        for name in segments.SOURCE_STRINGS:
+            segment.strings(name, None)
+        for name in entry.view_pages.keys() - {ANCHORS}:
+            # A view that only masked rows have is not in the manifest, and is never read.
+            if name in self.views:
+                segment.stored_view(name, self.views[name], every)
+        segment.anchor_sums(self.views[ANCHORS].dim, every)
+        segment.aliases(every)
+        links = segment.links(every, self.views[ANCHORS].dim)[0]
+        found = (len(live), len(segment.reserved()), len(links))
+        if found != (entry.pages, entry.reserved, entry.links):
+            raise DpuError(f"{segment.corpus / entry.path} does not have the rows that it should.")
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    place: Place
+    version: int | None = None
+
+    def check(self) -> None:
+        if commits.kind_of(self.place) is None:
+            raise DpuError(f"{self.place / _METADATA} is missing or damaged.")
+        manifest = commits.read_manifest(self.place, Manifest, self.version)[1]
+        _check_metadata(self.place / manifest.commit)
+        read_model(self.place, manifest)
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    file: Place
+
+    def check(self) -> None:
+        try:
+            with self.file.parent.open(self.file.name) as source:
+                for _ in pq.ParquetFile(source, page_checksum_verification=True).iter_batches():
+                    pass
+        except (OSError, pa.ArrowException) as error:
+            raise DpuError(f"{self.file} is damaged: {str(error).splitlines()[0]}") from None
+
+
+def _check_metadata(group: Place) -> None:
+    """dpu opens arrays directly, but other readers of zarr go through the groups."""
+    for folder, kind in _nodes(group):
+        if kind not in ("group", "array"):
+            raise DpuError(f"{folder / _METADATA} is missing or damaged.")
+
+
+def _nodes(folder: Place) -> Iterator[tuple[Place, str | None]]:
+    try:
+        kind = json.loads(folder.read(_METADATA))["node_type"]
+    except (OSError, ValueError, LookupError, TypeError):
+        kind = None
+    yield folder, kind
+    for name in folder.names() if kind == "group" else ():
+        if name != _METADATA and not folder.has(name):
+            yield from _nodes(folder / name)

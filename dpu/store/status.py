@@ -1,0 +1,44 @@
+"""How the last job in a folder of rankings is going, or went."""
+
+from typing import Literal, TypeAlias
+
+from dpu.errors import DpuError, InputError
+from dpu.store.commits import STATUS
+from dpu.store.place import Place
+from dpu.store.records import Record
+
+State: TypeAlias = Literal[
+    "starting", "running", "published", "unchanged", "held", "failed", "cancelled"
+]
+
+
+class Status(Record):
+    """A job that is killed cannot say so. Its lock tells whether it still lives."""
+
+    kind = "status"
+    format = 1
+
+    job: str
+    state: State
+    host: str
+    started: float
+    finished: float | None = None
+    succeeded: float | None = None  # when a job here last published, or found nothing to do
+    run: str | None = None
+    message: str | None = None
+
+
+def read_status(out: Place) -> Status | None:
+    content = out.read_if_there(STATUS)
+    return None if content is None else Status.decoded(content, out / STATUS)
+
+
+def last_success(out: Place) -> float | None:
+    """A damaged status must not stop the job that will replace it."""
+    try:
+        status = read_status(out)
+    except InputError:
+        raise
+    except DpuError:
+        return None
+    return status.succeeded if status else None
