@@ -35,14 +35,11 @@ class _Change:
     now: Segment
     before: Segment | None  # None if all its pages are fresh
 
-    def live_before(self) -> Array:
-        return self.before.live() if self.before else np.arange(0)
-
     def fresh(self) -> Array:
         live = self.now.live()
         if self.before is None:
             return live
-        fresh = np.setdiff1d(live, self.before.live())
+        fresh = live[~np.isin(live, self.before.live())]
         if self.before.entry.aliases == self.now.entry.aliases:
             return fresh
         old, new = (set(zip(*each.aliases(live), strict=True)) for each in (self.before, self.now))
@@ -66,7 +63,7 @@ def join_anchors(
         return list(segments)
     arrived = sum(each.entry.pages for each in segments[len(before) :])
     stayed = sum(each.entry.pages for each in segments[: len(before)] if not each.is_vacated)
-    can_add = all(each.entry.has_excess or not each.entry.anchors for each in before)
+    can_add = all(each.entry.excess is not None or not each.entry.anchors for each in before)
     is_partial = can_add and arrived < min(stayed, _MOST_FRESH)
     changes = [
         _Change(number, now, before[number] if is_partial and number < len(before) else None)
@@ -103,18 +100,18 @@ def _send(
 ) -> None:
     """Differences travel under the complement of their key, so that one join serves both kinds."""
     writer, change = numbered
-    segment, live, before = change.now, change.now.live(), change.live_before()
+    segment, live = change.now, change.now.live()
+    before = change.before.live() if change.before else live[:0]
     rows, keys = change.addresses(live)
     keys = np.where(np.isin(rows, change.fresh()), keys, ~keys)
     table = pa.table({"key": keys, "segment": np.full(len(rows), writer), "row": rows})
     pages.write(writer, table, keys % pages.buckets)
 
-    _, targets, terms = segment.links(live, _DIM, to=fresh_keys)
-    parts = [(targets, terms.astype(np.int64))]
+    rows, targets, terms = segment.links(np.setxor1d(live, before, True), _DIM, to=fresh_keys)
+    is_live, terms = np.isin(rows, live), terms.astype(np.int64)
+    parts = [(targets[is_live], terms[is_live])]
     if fresh_keys is not None:
-        rows, targets, terms = segment.links(np.setxor1d(live, before), _DIM)
-        terms = terms.astype(np.int64)
-        terms.data *= np.repeat(np.where(np.isin(rows, live), 1, -1), np.diff(terms.indptr))
+        terms.data *= np.repeat(is_live.astype(int) - np.isin(rows, before), np.diff(terms.indptr))
         parts.append((~targets, terms))
     # Adding up first sends a site's menu once for the segment, not once for each page.
     distinct, target = np.unique(np.concatenate([keys for keys, _ in parts]), return_inverse=True)
@@ -143,7 +140,7 @@ def _store(numbered: tuple[int, _Change], matched: Shuffle, stage: Place) -> Seg
     if change.before is not None:
         if not len(table) and not len(fresh):
             return segment
-        kept = np.setdiff1d(segment.live(), fresh)
+        kept = np.setdiff1d(segment.live(), fresh, assume_unique=True)
         old = (part.tocoo() for part in segment.anchor_sums(_DIM, kept))
         parts += [(kept[part.row], part.col, part.data) for part in old]
     rows, terms, counts = map(np.concatenate, zip(*parts, strict=True))

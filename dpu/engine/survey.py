@@ -13,7 +13,7 @@ import numpy as np
 
 from dpu.engine.chunks import Chunk, Selection, Stored, into_chunks
 from dpu.engine.cluster import Cluster
-from dpu.engine.matching import Index, Keys, Opening, SeedPage, name_of
+from dpu.engine.matching import Index, Keys, Opening, SeedPage
 from dpu.engine.outside import Outside
 from dpu.method.rows import Array, present
 from dpu.pages.page import as_words
@@ -61,15 +61,6 @@ class _Scanned(NamedTuple):
     pages: list[SeedPage]
     openings: dict[bytes, Opening]
     sample_rows: list[int]
-
-
-def find_pages(cluster: Cluster, segments: Sequence[Segment], seeds: Sequence[Seed]) -> Found:
-    """The live pages that these ids and URLs name. Redirects are not followed."""
-    pages = survey(cluster, segments, [SeedList(seeds)], [], {}).matches[0].pages
-    return Found(
-        sorted({page for each in pages.values() for page in each}),
-        [name_of(seed) for seed, each in pages.items() if not each],
-    )
 
 
 def survey(

@@ -27,7 +27,7 @@ class SegmentEntry(Part):
     reserved: int = 0  # masked rows that a later ingest must know of
     mask: str | None = None
     anchors: str | None = None
-    has_excess: bool = False  # the anchors layer also has what its limits cut off
+    excess: int | None = None  # values that the limits of `anchors` cut off; None if not kept
     aliases: str | None = None
     layers: dict[str, str] = {}  # noqa: RUF012  (views that were added by id)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class Segment:
     corpus: Place
     entry: SegmentEntry
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the mask that a task has read, which must not reach the client."""
+        return Segment, (self.corpus, self.entry)
+
     @property
     def is_vacated(self) -> bool:
         return isinstance(self.entry, VacatedEntry)
@@ -37,7 +42,7 @@ class Segment:
         """The numbers of the rows that have not been replaced or removed."""
         if self.entry.mask is None:
             return np.arange(self.entry.rows)
-        return np.flatnonzero(~self._layer(self.entry.mask).array("masked"))
+        return np.flatnonzero(~self._masked)
 
     def reserved(self) -> Array:
         if self.entry.mask is None or not self.entry.reserved:
@@ -66,13 +71,13 @@ class Segment:
     def links(
         self, rows: Array, dim: int, to: pa.Array | None = None
     ) -> tuple[Array, Array, sparse.csr_array]:
-        """These rows' out-links, or those `to` some keys: each one's row, target and terms."""
-        if not self.entry.links or not len(rows):
+        """These rows' out-links, and any row's `to` some keys: each one's row, target and terms."""
+        if not self.entry.links or not (len(rows) or to):
             return np.empty(0, np.uint32), np.empty(0, np.uint64), absent(0, dim, is_sparse=True)
         pages, targets = self._group.array("links/page"), self._group.array("links/target")
         is_kept = np.isin(pages, rows, kind="table")
         if to is not None:
-            is_kept &= pc.is_in(targets, to).to_numpy(zero_copy_only=False)
+            is_kept |= pc.is_in(targets, to).to_numpy(zero_copy_only=False)
         kept = np.flatnonzero(is_kept)
         return pages[kept], targets[kept], self._group.matrix("links/terms", dim, kept)
 
@@ -91,7 +96,7 @@ class Segment:
         if self.entry.anchors is None:
             return nothing, nothing
         layer = self._layer(self.entry.anchors)
-        excess = layer.matrix("excess", dim, rows) if self.entry.has_excess else nothing
+        excess = layer.matrix("excess", dim, rows) if self.entry.excess else nothing
         return layer.matrix(ANCHORS, dim, rows), excess
 
     def keeping(
@@ -101,13 +106,15 @@ class Segment:
         before = self.live()
         if np.array_equal(live, before) and np.array_equal(reserved, self.reserved()):
             return self
-        lost, regained = np.setdiff1d(before, live), np.setdiff1d(live, before)
+        lost, regained = before[~np.isin(before, live)], live[~np.isin(live, before)]
         view_pages = {
             name: count - self.count(name, views, lost) + self.count(name, views, regained)
             for name, count in self.entry.view_pages.items()
         }
         every = np.arange(self.entry.rows)
-        mask = {"masked": ~np.isin(every, live), "reserved": np.isin(every, reserved)}
+        mask = {"masked": ~np.isin(every, live)}
+        if len(reserved):
+            mask["reserved"] = np.isin(every, reserved)
         path = self._write(stage, "mask", mask)
         return self._with(mask=path, pages=len(live), reserved=len(reserved), view_pages=view_pages)
 
@@ -123,10 +130,10 @@ class Segment:
         self, stage: Place, anchors: sparse.csr_array, excess: sparse.csr_array
     ) -> "Segment":
         """Write an anchors layer, a row for each stored row."""
-        members = {ANCHORS: anchors, "excess": excess}
+        members = {ANCHORS: anchors, "excess": excess} if excess.nnz else {ANCHORS: anchors}
         path = self._write(stage, ANCHORS, members) if anchors.nnz else None
         view_pages = {**self.entry.view_pages, ANCHORS: int(present(anchors)[self.live()].sum())}
-        return self._with(anchors=path, has_excess=True, view_pages=view_pages)
+        return self._with(anchors=path, excess=int(excess.nnz), view_pages=view_pages)
 
     def with_aliases(self, stage: Place, rows: Array, keys: Array) -> "Segment":
         members = {"row": rows.astype(np.int64), "key": keys}
@@ -175,6 +182,10 @@ class Segment:
 
     def _layer(self, path: str) -> Group:
         return Group(self.corpus / path)
+
+    @cached_property
+    def _masked(self) -> Array:
+        return self._layer(str(self.entry.mask)).array("masked")
 
     @property
     def _group(self) -> Group:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
+from scipy import sparse
 
 from dpu.engine.redirects import MAX_HOPS
 from dpu.store.corpus import Corpus
 from dpu.store.segments import segments_of
-from tests.samples import as_dict, terms, warc_response, write_jsonl
+from tests.samples import terms, warc_response, write_jsonl
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,12 @@ def contents(corpus):
         ids.update(names)
         for name, view in opened.manifest.views.items():
             rows = segment.view(name, view, live)
-            views[name] |= {id: as_dict(rows[[row]]) for row, id in enumerate(names)}
+            rows = sparse.csr_array(np.nan_to_num(rows)) if view.kind == "dense" else rows
+            indices, data = (
+                np.split(each, rows.indptr[1:-1]) for each in (rows.indices, rows.data)
+            )
+            for id, columns, values in zip(names, indices, data, strict=True):
+                views[name][id] = dict(zip(columns.tolist(), values.tolist(), strict=True))
     assert set(ids.values()) == {1}
     for name, rows in views.items():
         assert sum(map(bool, rows.values())) == opened.manifest.view_pages(name)

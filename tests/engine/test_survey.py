@@ -1,6 +1,6 @@
 from dpu.engine.cluster import using
-from dpu.engine.survey import find_pages, seed_chunks
-from dpu.pages.seeds import Seed
+from dpu.engine.survey import seed_chunks, survey
+from dpu.pages.seeds import Seed, SeedList
 from dpu.store.corpus import Corpus
 from dpu.store.segments import segments_of
 
@@ -10,7 +10,7 @@ def test_pages_are_found_by_their_place_among_the_live_rows(site, client):
     names = [*urls[1:], urls[0].replace("http://", "https://www."), "nowhere"]
     segments = segments_of(Corpus.open(site.corpus))
     with using(client) as cluster:
-        found = find_pages(cluster, segments, list(map(Seed, names)))
-        assert find_pages(cluster, [], [Seed("a")]).unmatched == ["a"]
-    assert sorted(seed_chunks(segments, found.pages)[0].ids()) == sorted(urls)
-    assert found.unmatched == ["nowhere"]
+        (found,) = survey(cluster, segments, [SeedList(list(map(Seed, names)))], [], {}).matches
+    pages = [page for each in found.pages.values() for page in each]
+    assert sorted(seed_chunks(segments, pages)[0].ids()) == sorted(urls)
+    assert found.pages[Seed("nowhere")] == []

@@ -1,0 +1,89 @@
+"""Files and corpora that are too large for memory, or for 32 bits."""
+
+import gzip
+import json
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import dpu
+from dpu.engine import reading, shares
+from dpu.engine.chunks import every_row, view_array
+from dpu.pages.tokens import MAX_COUNT
+from dpu.store import corpus as corpora
+from dpu.store.corpus import Corpus
+from dpu.store.segments import segments_of
+from tests.samples import terms, warc_response
+
+A = "http://a.example/"
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.warc.gz", "a.parquet"])
+def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkeypatch, name):
+    """Scaled down: a task may hold 2 MB of pages, which is a third of its share."""
+    text, urls, source = "w" * 2**17, [f"{A}{n}" for n in range(90)], tmp_path / name
+    if name == "a.parquet":
+        table = pa.table({"url": urls, "text": [text] * len(urls)})
+        pq.write_table(table, source, 5, use_dictionary=False, compression="none")
+    elif name == "a.jsonl":
+        source.write_text("".join(json.dumps({"url": url, "text": text}) + "\n" for url in urls))
+    else:
+        records = (warc_response(u, text.encode(), ["Content-Type: text/plain"]) for u in urls)
+        source.write_bytes(gzip.compress(b"".join(records), 1))
+
+    def watched(task, **shared):
+        usual, reading.SEGMENT_BYTES = reading.SEGMENT_BYTES, 2**21
+        reading.features.count_terms([b"compiled"], 2**20)
+        tracemalloc.start()
+        try:
+            account = reading.read_sources(task, **shared)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+            reading.SEGMENT_BYTES = usual
+        (tmp_path / f"task-{task[0]}").write_text(json.dumps([account.pages, peak]))
+        return account
+
+    monkeypatch.setattr("dpu.engine.ingest.read_sources", watched)
+    share = source.stat().st_size // 2 + 2**13
+    monkeypatch.setattr(shares, "_LEAST_SHARE", share)
+    summary = dpu.ingest(source, tmp_path / "corpus", client=client)
+    assert (summary["read"], summary["pages"]) == (90, 90)
+    pages, peaks = zip(*(json.loads(p.read_text()) for p in tmp_path.glob("task-*")), strict=True)
+    assert pages == pytest.approx((45, 45), abs=5)
+    assert max(peaks) < 12 * 2**21  # Tokenising reserves about seven times the text.
+
+
+def test_a_corpus_of_more_values_than_32_bits_count_is_read_to_its_end(ingest, client, tmp_path):
+    """Its manifest names one segment many times."""
+    text = " ".join(f"w{n}" for n in range(10_000))
+    ingest([{"id": n, "text": text} for n in range(100)])
+    before = Corpus.open(tmp_path / "corpus")
+    manifest = before.manifest.model_copy(update={"segments": before.manifest.segments * 2200})
+    corpus = corpora.commit(before.place, before, manifest)
+    assert dpu.info(corpus.place.address)["views"]["text"]["pages"] == 220_000
+    assert 220_000 * len(terms(text)) > 2**31
+    chunks = every_row(segments_of(corpus))
+    assert max(map(len, chunks)) * len(terms(text)) < 2**31
+    array = view_array(chunks, "text", manifest.views["text"])
+    last = client.compute(array.blocks[-1].map_blocks(lambda rows: rows[-1:], meta=array._meta))
+    assert (array.shape[0], last.result().nnz) == (220_000, len(terms(text)))
+
+
+def test_anchor_counts_beyond_32_bits_can_be_taken_back(ingest, tmp_path):
+    links = [{"id": n, "html": f"<a href={A}>word</a>"} for n in range(2)]
+    ingest([{"url": A, "text": "hub"}, *links, *({"id": n, "text": "x"} for n in range(2, 9))])
+    before = Corpus.open(tmp_path / "corpus")
+    (segment,) = segments_of(before)
+    view, _ = segment.anchor_sums(2**20, segment.live())
+    excess = view.astype(np.int64)
+    view.data[:], excess.data[:] = MAX_COUNT, 2**32
+    entry = segment.with_anchors(before.place / "data/stage", view, excess).entry
+    corpora.commit(before.place, before, before.manifest.model_copy(update={"segments": [entry]}))
+    ingest([{"id": 0, "text": "no link"}])
+    segment = segments_of(Corpus.open(tmp_path / "corpus"))[0]
+    view, excess = segment.anchor_sums(2**20, segment.live())
+    assert (view.data.tolist(), excess.data.tolist()) == ([MAX_COUNT], [2**32 - 1])
