@@ -40,12 +40,12 @@ def test_the_plans_of_a_year_keep_segments_few_and_full(changed, shares):
 
 
 def test_small_segments_are_merged_and_a_deleted_page_leaves_only_hashes(ingest, tmp_path):
-    records, corpus = [r for r in site(24) if "html" in r][:18], tmp_path / "corpus"
+    records, corpus = [r for r in site(24) if "html" in r][:20], tmp_path / "corpus"
     ingest(records, vectors="vec", segment_rows=2)
     before = Corpus.open(corpus).manifest
     summary = ingest(records[:1], vectors="vec", delete=[records[1]["url"]])
     manifest = Corpus.open(corpus).manifest
-    assert (len(before.segments), summary["segments"]) == (9, 2)
+    assert (len(before.segments), summary["segments"]) == (10, 2)
     assert all(entry.rows == entry.pages for entry in manifest.segments)
     assert len(manifest.encoded()) < len(before.encoded()) / 2
     (reserve,) = manifest.vacated
