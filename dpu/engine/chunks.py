@@ -74,6 +74,7 @@ def every_row(segments: Iterable[Segment]) -> list[Chunk]:
 def view_array(chunks: Sequence[Chunk], name: str, view: View) -> da.Array:
     """A view, (n, d). Its blocks are CSR arrays if it is sparse."""
     meta = absent(0, 0, is_sparse=view.kind == "sparse")
+    meta = meta.astype(np.float32) if view.is_real else meta
     shape = (tuple(map(len, chunks)), (view.dim,))
     return map_blocks(_read_view, [one_a_block(chunks)[:, None]], shape, meta, name, view)
 

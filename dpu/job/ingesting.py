@@ -2,21 +2,36 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dpu.addresses import PathLike
 from dpu.engine import ingest as engine
+from dpu.engine.account import Account, tally_of
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.engine.roots import resolve
+from dpu.engine.readymade import adding, writing
+from dpu.engine.roots import Root, resolve
 from dpu.errors import InputError
+from dpu.job import readymade
 from dpu.job.looking import describe_corpus
 from dpu.job.options import ERROR_BUDGET, SEGMENT_ROWS, IngestOptions
 from dpu.job.seeds import Seeds, load_names
 from dpu.options import checked
 from dpu.pages.readers.fields import Fields
 from dpu.store import commits
+from dpu.store.corpus import Corpus
 from dpu.store.place import Place
+
+
+@dataclass(frozen=True)
+class Request:
+    pages: engine.Request
+    ready: readymade.ReadyMade
+
+    @property
+    def roots(self) -> Sequence[Root]:
+        return self.pages.roots
 
 
 def ingest(
@@ -29,6 +44,8 @@ def ingest(
     html_field: str | None = None,
     time_field: str | None = None,
     vectors: str | Iterable[str] = (),
+    ids: PathLike | None = None,
+    add_views: Mapping[str, PathLike] | None = None,
     list_base: PathLike | None = None,
     mirror: bool = False,
     delete: Seeds | None = None,
@@ -41,6 +58,10 @@ def ingest(
     Fields named `id`, `url`, `text` and `html` are found unless others are named. Each of `vectors`
     is a field with a list of numbers, and becomes a dense view. `list_base` is what the lines of a
     `paths.gz` source are relative to.
+
+    Sources may instead be `.npy`, `.npz`, LIBSVM or zarr arrays with the same rows. Each is a view
+    named after its file, and the file `ids` names the rows. `add_views` gives the corpus's pages
+    more views, each from a table of ids and vectors, or from an array file whose rows are `ids`.
 
     Only new and changed files are read, and a page replaces any with its id. With `mirror`, pages
     that have left the sources leave the corpus. `delete` names pages to remove, as seeds are named.
@@ -55,7 +76,9 @@ def ingest(
         "time_field": time_field,
     }
     limits = {"segment_rows": segment_rows, "error_budget": error_budget}
-    options = checked(IngestOptions, {**named, "vectors": vectors, "mirror": mirror, **limits})
+    files = {"ids": _as_text(ids), "add_views": _as_text(add_views or {})}
+    values = {**named, **files, **limits, "vectors": vectors, "mirror": mirror}
+    options = checked(IngestOptions, values)
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     place = Place.at(corpus)
     request = request_of(given, place, options, list_base, delete)
@@ -69,28 +92,61 @@ def request_of(
     options: IngestOptions,
     list_base: PathLike | None,
     delete: Seeds | None,
-) -> engine.Request:
+) -> Request:
     """Refuses what can be found wrong without a cluster."""
-    if not sources and (delete is None or options.mirror):
+    if not sources and (options.mirror or (delete is None and not options.add_views)):
         raise InputError("No source was given.")
     roles = ("id", "url", "text", "html", "time")
     named = {role: name for role in roles if (name := getattr(options, f"{role}_field"))}
     # HTML in a field called `text` must not be read as text too, nor the other way round.
     for role in {"text", "html"} & set(named.values()):
         named.setdefault(role, "")
-    return engine.Request(
-        resolve(sources, list_base),
+    views, before = readymade.views_in(sources, options), engine.open_to_extend(corpus)
+    pages = engine.Request(
+        [] if views else resolve(sources, list_base),
         Fields(**named, vectors=tuple(sorted(options.vectors))),
         options.segment_rows,
         options.error_budget,
-        options.mirror,
-        *load_names(() if delete is None else delete, engine.open_to_extend(corpus), options),
+        options.mirror and not views,
+        *load_names(() if delete is None else delete, before, options),
     )
+    return Request(pages, readymade.plan(views, pages.roots, options, before))
 
 
-def carry_out(cluster: Cluster, request: engine.Request, corpus: Place) -> dict[str, Any]:
-    started = time.monotonic()
-    if not request.roots:
+def carry_out(cluster: Cluster, request: Request, corpus: Place) -> dict[str, Any]:
+    """Arrays, then pages and deletions, then added views. Each step that changes any commits."""
+    started, pages, ready = time.monotonic(), request.pages, request.ready
+    if not (pages.roots or ready.views):
         commits.require(corpus, "corpus")
-    version, summary = engine.ingest(cluster, request, corpus)
-    return {**describe_corpus(version), **summary, "seconds": time.monotonic() - started}
+    summary: dict[str, Any] = {"changed": False, **tally_of(Account()), "warnings": []}
+    version: Corpus | None = None
+    try:
+        if ready.views:
+            arrays = ready.arrays(pages.deleted)
+            version, summary = writing.write(cluster, arrays, ready.settings, corpus)
+            summary["warnings"] += ready.warnings() if summary["changed"] else []
+        if pages.roots or pages.delete:
+            version, step = engine.ingest(cluster, pages, corpus)
+            summary = _then(summary, step, "removed") if ready.views else step
+        if ready.added:
+            version, step = adding.add_views(cluster, ready.vectors(), corpus)
+            summary = _then(summary, step) | {"added_views": step["added_views"]}
+    except InputError as error:
+        if version is None or not summary["changed"]:
+            raise
+        raise InputError(
+            f"{error} The pages had been stored by then, as version {version.version}."
+        ) from None
+    described = describe_corpus(version or Corpus.open(corpus))
+    return {**described, **summary, "seconds": time.monotonic() - started}
+
+
+def _then(first: dict[str, Any], second: dict[str, Any], *counts: str) -> dict[str, Any]:
+    both = {key: first[key] + second[key] for key in ("warnings", *counts)}
+    return first | both | {"changed": first["changed"] or second["changed"]}
+
+
+def _as_text(paths: Any) -> Any:
+    if isinstance(paths, Mapping):
+        return {name: _as_text(path) for name, path in paths.items()}
+    return os.fspath(paths) if isinstance(paths, os.PathLike) else paths

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, Self, TypedDict
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from dpu.method.options import Criterion, KernelName, Method, ModelOptions, Setting
 from dpu.options import Name, Names, Options
@@ -12,6 +12,7 @@ from dpu.pages.features import WEB_VIEWS
 
 SEGMENT_ROWS = 65_536
 ERROR_BUDGET = 0.01
+_VIEW_NAME = re.compile(r"(?!__|zarr\.json$)\w[\w. -]*", re.ASCII)
 
 
 class IngestOptions(Options):
@@ -25,16 +26,33 @@ class IngestOptions(Options):
     segment_rows: Annotated[int, Field(ge=1, le=1_000_000)] = SEGMENT_ROWS
     error_budget: Annotated[float, Field(ge=0, le=1)] = ERROR_BUDGET
     mirror: bool = False
+    ids: Name | None = None  # a file with the id of each row of the array files
+    add_views: dict[str, Name] = Field(default_factory=dict)  # each view's file
 
     @field_validator("vectors")
     @classmethod
     def _can_name_a_view(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name in WEB_VIEWS:
-                raise ValueError(f"{name!r} is the name of a built-in view; rename that field")
-            if not re.fullmatch(r"(?!__|zarr\.json$)\w[\w. -]*", name, re.ASCII):
-                raise ValueError(f"{name!r} cannot name a view; use letters, digits, _, - and .")
+        if fault := fault_in_names(names, "rename that field"):
+            raise ValueError(fault)
         return list(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _can_add_views(self) -> Self:
+        if fault := fault_in_names(self.add_views, "choose another in 'add_views'"):
+            raise ValueError(fault)
+        if both := [name for name in self.add_views if name in self.vectors]:
+            raise ValueError(f"the view {both[0]!r} is in both 'vectors' and 'add_views'")
+        return self
+
+
+def fault_in_names(names: Iterable[object], remedy: str) -> str | None:
+    """Why one of these cannot name a view of the user's own."""
+    for name in names:
+        if name in WEB_VIEWS:
+            return f"{name!r} is the name of a built-in view; {remedy}"
+        if not (isinstance(name, str) and _VIEW_NAME.fullmatch(name)):
+            return f"{name!r} cannot name a view; use letters, digits, _, - and ."
+    return None
 
 
 class FitOptions(ModelOptions):

@@ -57,6 +57,11 @@ class TfIdf(SendsFieldsOnly):
         return idf
 
     def apply(self, counts: sparse.csr_array) -> sparse.csr_array:
+        if counts.dtype.kind == "f":
+            raise InputError(
+                "The model was fitted to a view of sparse counts, and here that view has real "
+                "values; store integers, or fit again."
+            )
         values = _tfidf(
             frozen(counts.data, np.uint16),
             frozen(counts.indices, np.int32),

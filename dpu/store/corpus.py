@@ -12,6 +12,11 @@ from dpu.store.records import Part, Record
 class View(Part):
     kind: Literal["sparse", "dense"]
     dim: int
+    is_real: bool = False  # sparse, but of float32 values and not of counts
+
+    def __str__(self) -> str:
+        values = "sparse values" if self.is_real else "sparse counts"
+        return f"{self.dim:,} {'dense values' if self.kind == 'dense' else values}"
 
 
 class SegmentEntry(Part):
@@ -48,6 +53,14 @@ class SourceEntry(Part):
     is_folder: bool = False
 
 
+class AddedEntry(Part):
+    """The last join of a view to the pages. An ingest that changes any page drops it."""
+
+    fingerprint: str  # of the files that were joined
+    read: int
+    unmatched: int
+
+
 class Manifest(Record):
     kind = "corpus"
     format = 2
@@ -62,6 +75,7 @@ class Manifest(Record):
     sources: dict[str, SourceEntry]
     is_mirror: bool = False  # it holds every record of `sources`, and no other
     deleted: str | None = None  # a hash of the list of pages that this version was cleared of
+    added: dict[str, AddedEntry] = {}  # noqa: RUF012
     account: dict[str, int | dict[str, int]]  # what became of the records that this version read
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from dpu.method.kernels import Kernel
 from dpu.method.model import Basis, Calibration, ViewRatio
 from dpu.method.rows import Array
-from dpu.method.scaling import AsGiven, Scaling, Standardise, TfIdf
+from dpu.method.scaling import AsGiven, Scaling, Standardise, TfIdf, UnitLength
 from dpu.store import commits
 from dpu.store.arrays import Group, write_group
 from dpu.store.model_manifest import Logistic, Manifest, ModelView, ScalingName
@@ -40,9 +40,11 @@ def write_model(place: Place, model: Model) -> Manifest:
         members |= {f"centres/{name}": kernel.centres, f"theta/{name}": ratio.theta}
         scaling_name, parts = _stored(scaling)
         members |= {f"{part}/{name}": values for part, values in parts.items()}
+        is_dense = isinstance(kernel.centres, np.ndarray)
         views[name] = ModelView(
-            kind="dense" if isinstance(kernel.centres, np.ndarray) else "sparse",
+            kind="dense" if is_dense else "sparse",
             dim=scaling.dim,
+            is_real=not is_dense and scaling_name != "tfidf",
             scaling=scaling_name,
             centres=kernel.size,
             width=kernel.width,
@@ -85,7 +87,8 @@ def _stored(scaling: Scaling) -> tuple[ScalingName, dict[str, Array]]:
             return "standardise", {"mean": mean, "spread": spread, "mixing": mixing}
         case AsGiven(origin=origin):
             return "as_given", {"origin": origin}
-    raise TypeError(f"no view of a corpus is scaled by {type(scaling).__name__}")
+        case UnitLength():
+            return "unit_length", {}
 
 
 def _read_ratio(group: Group, name: str, view: ModelView) -> ViewRatio:
@@ -97,6 +100,8 @@ def _read_ratio(group: Group, name: str, view: ModelView) -> ViewRatio:
         scaling = TfIdf(view.dim, int(part("rows")[0]), part("terms"), part("rows_with_term"))
     elif view.scaling == "standardise":
         scaling = Standardise(part("mean"), part("spread"), part("mixing"))
+    elif view.scaling == "unit_length":
+        scaling = UnitLength(view.dim)
     else:
         scaling = AsGiven(view.dim, part("origin"))
     centres = part("centres") if view.kind == "dense" else group.matrix(f"centres/{name}", view.dim)

@@ -8,7 +8,7 @@ from dpu.store.corpus import View
 from dpu.store.place import Place
 from dpu.store.records import Part, Record
 
-ScalingName: TypeAlias = Literal["tfidf", "standardise", "as_given"]
+ScalingName: TypeAlias = Literal["tfidf", "standardise", "unit_length", "as_given"]
 
 
 class ModelView(View):
@@ -26,7 +26,7 @@ class Logistic(Part):
 
 class Manifest(Record):
     kind = "model"
-    format = 1
+    format = 2
 
     feature_version: int
     corpus_identity: str

@@ -1,0 +1,195 @@
+"""Commits the rows of some matrices as pages, with one view for each matrix."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dpu.engine import inventory
+from dpu.engine.account import Account, tally_of, warnings_of
+from dpu.engine.cluster import Cluster
+from dpu.engine.compaction import compact
+from dpu.engine.duplicates import Contest, mask_duplicates
+from dpu.engine.ingest import open_to_extend
+from dpu.engine.readymade.columns import Column, Matrix, cut
+from dpu.engine.readymade.rows import Run, Target, write_run
+from dpu.errors import InputError, Notice, counted, listed
+from dpu.pages import FEATURE_VERSION
+from dpu.pages.tokens import MAX_COUNT
+from dpu.store import commits
+from dpu.store import corpus as corpora
+from dpu.store.corpus import Corpus, Manifest, SourceEntry, VacatedEntry, View
+from dpu.store.place import Place, dated_name, unique_name
+from dpu.store.scratch import Scratch
+from dpu.store.segments import Segment, segments_of
+
+
+class Arrays(Protocol):
+    """Matrices with the same rows, as they are now."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """Of the views."""
+
+    @property
+    def entries(self) -> Mapping[str, SourceEntry]:
+        """For the manifest's `sources`."""
+
+    def load(self, cluster: Cluster, scratch: Scratch) -> tuple[dict[str, Matrix], Column | None]:
+        """The views, and any ids."""
+
+    def check_unchanged(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    segment_rows: int
+    mirror: bool = False
+    added: Collection[str] = ()  # views that the pages will be given next
+
+
+def is_stored(arrays: Arrays, before: Corpus | None, *, mirror: bool) -> bool:
+    stored = before.manifest.sources if before else {}
+    if mirror:
+        return stored == arrays.entries
+    return all(stored.get(key) == entry for key, entry in arrays.entries.items())
+
+
+def write(
+    cluster: Cluster, arrays: Arrays, settings: Settings, place: Place
+) -> tuple[Corpus, dict[str, Any]]:
+    """Commit a new version, unless nothing has changed. Return the corpus and a summary."""
+    with cluster.holding(place, Manifest.kind):
+        before = open_to_extend(place)
+        if before and is_stored(arrays, before, mirror=settings.mirror):
+            return before, {"changed": False, **tally_of(Account()), "warnings": []}
+        check_views(arrays.names, before, settings)
+        with commits.staging(place, Manifest.kind, f"data/{dated_name()}") as stage:
+            with cluster.writing(stage) as scratch:
+                manifest, warnings = _extend(
+                    cluster, arrays, settings, before, place, stage, scratch
+                )
+            arrays.check_unchanged()
+            cluster.check_wanted()
+            corpus = corpora.commit(place, before, manifest)
+    return corpus, {"changed": True, **manifest.account, "warnings": warnings}
+
+
+def check_views(names: Collection[str], before: Corpus | None, settings: Settings) -> None:
+    """A row replaces the whole page with its id, which is seldom meant if it has fewer views."""
+    if before is None or settings.mirror:
+        return
+    if others := [n for n in before.manifest.views if n not in {*names, *settings.added}]:
+        raise InputError(
+            f"The pages of {before.place} have {listed(others)}, which these arrays lack. To give "
+            "those pages another view, use 'add_views'; for other pages, choose a new corpus."
+        )
+
+
+def check_rows(matrices: Sequence[Matrix], ids: Column | None) -> None:
+    first = matrices[0]
+    for other in _together(matrices, ids):
+        if len(other) != len(first):
+            raise InputError(
+                f"There are {counted(len(first), 'row')} in {first.source} and {len(other):,} in "
+                f"{other.source}; each needs one for every page, in the same order."
+            )
+
+
+def clipped(name: str, matrix: Matrix, view: View) -> list[Notice]:
+    message = (
+        f"{counted(matrix.too_large, 'count')} of view {name!r} had to be cut to {MAX_COUNT:,}; "
+        "give floats if the values are not counts."
+    )
+    is_cut = matrix.too_large and not view.is_real
+    return [Notice(code="counts_clipped", message=message)] if is_cut else []
+
+
+def _extend(
+    cluster: Cluster,
+    arrays: Arrays,
+    settings: Settings,
+    before: Corpus | None,
+    place: Place,
+    stage: Place,
+    scratch: Scratch,
+) -> tuple[Manifest, list[Notice]]:
+    matrices, ids = arrays.load(cluster, scratch)
+    check_rows(list(matrices.values()), ids)
+    if before and ids is None and not settings.mirror:
+        _check_numbered(cluster, before)
+    # Row numbers mean nothing from one array to the next, so rows without ids replace all.
+    kept = before.manifest if before and ids is not None and not settings.mirror else None
+    views = inventory.views_of(before if kept else None, Account())
+    views |= {name: each.view_beside(name, views.get(name)) for name, each in matrices.items()}
+    version, (source, entry) = before.version + 1 if before else 1, min(arrays.entries.items())
+    to = Target(place, stage, scratch, version, views, source, entry.fingerprint)
+    account = _write_rows(cluster, matrices, ids, settings.segment_rows, to)
+
+    old = [Segment(place, each) for each in (*kept.segments, *kept.vacated)] if kept else []
+    new, updated = [Segment(place, each) for each in account.segments], 0
+    if ids is not None:
+        contest = Contest(version, False, None, views, stage)
+        masked, updated = mask_duplicates(cluster, old + new, contest, scratch)
+        old, new = masked[: len(old)], masked[len(old) :]
+    stored = sum(each.entry.pages for each in new)
+    old = inventory.without_unused_views(old, mirror=False)
+    old = compact(cluster, old, views, stage, settings.segment_rows, mirror=False)
+    segments = [*old, *(each for each in new if each.entry.pages)]
+    had = before.manifest.pages if before and not kept else 0
+    if ids is None and not settings.mirror:
+        updated = min(had, stored)
+    used, idle = inventory.in_use(segments, views)
+    manifest = Manifest(
+        feature_version=FEATURE_VERSION,
+        identity=before.manifest.identity if before else unique_name(),
+        commit=place.path_to(stage),
+        views=used,
+        idle_views=idle,
+        segments=[each.entry for each in segments if not each.is_vacated],
+        vacated=[each.entry for each in segments if isinstance(each.entry, VacatedEntry)],
+        sources={**(kept.sources if kept else {}), **arrays.entries},
+        account=tally_of(account, stored, updated, max(had - stored, 0)),
+    )
+    warnings = warnings_of(account, stored, stage)
+    for name, matrix in matrices.items():
+        warnings += clipped(name, matrix, views[name])
+    if empty := [name for name in matrices if name not in used]:
+        warnings.append(Notice(code="view_empty", message=f"No page has {listed(empty)}."))
+    return manifest, warnings
+
+
+def _write_rows(
+    cluster: Cluster, matrices: Mapping[str, Matrix], ids: Column | None, most: int, to: Target
+) -> Account:
+    runs = [
+        Run(
+            *span,
+            None if ids is None else ids.part(*span),
+            {name: matrix.part(*span) for name, matrix in matrices.items()},
+        )
+        for span in cut(_together(matrices.values(), ids), most)
+    ]
+    account = Account()
+    for each in cluster.map("Writing pages", write_run, runs, to=to):
+        account.add(each)
+    if account.empty == account.pages:
+        raise InputError("Every row is empty or NaN in every view, so there is nothing to rank.")
+    return account
+
+
+def _together(matrices: Collection[Matrix], ids: Column | None) -> list[Column]:
+    return [*matrices] if ids is None else [*matrices, ids]
+
+
+def _check_numbered(cluster: Cluster, corpus: Corpus) -> None:
+    if not all(cluster.map("Checking ids", _is_numbered, segments_of(corpus))):
+        raise InputError(
+            f"The pages of {corpus.place} have ids, and these rows have none; give 'ids', or "
+            "choose a new corpus."
+        )
+
+
+def _is_numbered(segment: Segment) -> bool:
+    rows = segment.live()
+    numbers = list(map(str, segment.column("position", rows).tolist()))
+    return bool(segment.strings("id", rows).to_pylist() == numbers)

@@ -1,0 +1,90 @@
+"""The ids of an array's rows, in their order: a list, a table's column, or a `.npy` vector."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+from dpu.addresses import shown
+from dpu.errors import InputError, listed
+from dpu.pages import encodings
+from dpu.pages.arrays import npy
+from dpu.pages.arrays.formats import format_by_name, open_inflated
+from dpu.pages.readers.delimited import lines_of
+from dpu.pages.readers.fields import Fields, id_in, picked
+from dpu.pages.readers.files import format_of, open_plain, suffix_of
+from dpu.pages.seeds.columns import Vocabulary
+from dpu.pages.seeds.tables import rows_of
+
+Name: TypeAlias = tuple[str, str]  # an id and a URL, of which one may be empty
+
+_BLOCK_LINES = 65_536
+_HEAD_ROWS = 1000
+
+
+def read(address: str, ingested: Sequence[Fields]) -> Iterator[Name]:
+    """Tables may name their columns as any of `ingested` does."""
+    if format_by_name(address) == "npy":
+        return names_of(_vector(address), shown(address))
+    if format_of(address) in ("jsonl", "parquet", "csv") or suffix_of(address).startswith(
+        (".xls", ".ods")
+    ):
+        return _table(address, Vocabulary(ingested))
+    return ((line, "") for line in _lines(address))
+
+
+def names_of(values: Iterable[Any], source: str, start: int = 0) -> Iterator[Name]:
+    for row, value in enumerate(values, start):
+        try:
+            id = id_in({"id": value}, "id")
+        except TypeError:
+            id = ""
+        if not id.strip():
+            raise InputError(f"Row {row} of {source} is {value!r:.80}, not text or an integer.")
+        yield id, ""
+
+
+def _vector(address: str) -> Iterator[Any]:
+    with open_inflated(address) as stream:
+        header = npy.Header.read(stream, shown(address))
+        if len(header.shape) != 1:
+            raise InputError(f"{shown(address)} has the shape {header.shape}; ids need one axis.")
+        for block in npy.blocks(stream, header):
+            yield from block.tolist()
+
+
+def _lines(address: str) -> Iterator[str]:
+    with open_plain(address) as stream:
+        lines = lines_of(stream)
+        while text := "".join(islice(lines, _BLOCK_LINES)):
+            text = encodings.decode(text.encode(errors="surrogateescape"))
+            if "\0" in text:
+                raise InputError(f"{shown(address)} is not a text file; give one id a line.")
+            stripped = map(str.strip, text.replace("\r", "\n").split("\n"))
+            yield from (line for line in stripped if line and not line.startswith("# "))
+
+
+def _table(address: str, vocabulary: Vocabulary) -> Iterator[Name]:
+    source, rows = shown(address), rows_of(address, vocabulary.is_key, vocabulary.is_wanted)
+    head = list(islice(rows, _HEAD_ROWS))
+    fields = key_fields([row.cells for row in head], vocabulary, source)
+    for row in chain(head, rows):
+        try:
+            record = picked(row.cells, fields, source)
+            id, url = id_in(record, fields.id), id_in(record, fields.url).strip()
+        except TypeError as error:
+            raise InputError(f"{source}, {row.where}: {error}.") from None
+        if row.fault or not (id.strip() or url):
+            raise InputError(f"{source}, {row.where}: {row.fault or 'it has no id or URL'}.")
+        yield id if id.strip() else "", url
+
+
+def key_fields(records: Sequence[dict[str, Any]], vocabulary: Vocabulary, source: str) -> Fields:
+    """The columns that name a page in a table that starts with these records."""
+    found = vocabulary.fields_in(records, source)
+    if not (found.id or found.url):
+        columns = list(dict.fromkeys(name for record in records for name in record))
+        raise InputError(
+            f"{source} needs a column named 'id' or 'url', or as 'id_field' says; "
+            f"it has {listed(columns)}."
+        )
+    return Fields(found.id or "id", found.url or "url", "", "")
