@@ -1,11 +1,11 @@
 """A user's own zarr arrays, of either zarr format. Tasks read their rows in place."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +14,19 @@ import zarr
 from obstore.exceptions import BaseError
 from zarr.storage import ObjectStore
 
+from dpu.addresses import is_remote
 from dpu.engine.matrices import as_rows
 from dpu.engine.readymade.columns import Matrix, table_of
-from dpu.errors import DpuError, InputError, StorageError, listed
+from dpu.errors import InputError, StorageError, listed
 from dpu.pages.arrays.npy import check_matrix
+from dpu.pages.page import utf8
+from dpu.pages.readers.files import status_of
 from dpu.remote import buckets
 from dpu.store import commits
 from dpu.store.corpus import View
 from dpu.store.place import Place
+
+Result = TypeVar("Result")
 
 
 def is_there(address: str) -> bool:
@@ -38,13 +43,13 @@ def is_there(address: str) -> bool:
 
 def fingerprint(address: str) -> str:
     """Of every chunk, since writing one leaves the metadata as it was."""
-    total = 0
-    with buckets.reaching(address):
-        for batch in Place.at(address).objects().list(chunk_size=1000):
-            for each in batch:
-                mark = f"{each['path']} {each['size']} {each['e_tag'] or each['last_modified']}"
-                total ^= xxhash.xxh3_64_intdigest(mark.encode())
-    return f"{total:016x}"
+    if is_remote(address):
+        found = buckets.walk(address)
+    else:
+        paths = (path for path in Path(address).rglob("*") if not path.is_dir())
+        found = ((str(path.relative_to(address)), status_of(str(path))) for path in paths)
+    marks = (xxhash.xxh3_64_intdigest(utf8(f"{name} {it.fingerprint}")) for name, it in found)
+    return f"{sum(marks) % 2**64:016x}"
 
 
 def matrix_at(where: "str | zarr.Array[Any]", source: str) -> Matrix:
@@ -62,29 +67,27 @@ class _Zarr:
     size: int
 
     def read(self, start: int, stop: int) -> pa.Table:
-        with _reading(self.source):
-            block = np.asarray(_opened(self.where)[start:stop])
+        block = _read(self.source, lambda: np.asarray(_opened(self.where)[start:stop]))
         return table_of(as_rows(block, "dense", self.source, start))
 
 
 def _opened(where: "str | zarr.Array[Any]") -> "zarr.Array[Any]":
     if not isinstance(where, str):
         return where
-    with _reading(where):
-        node = zarr.open(ObjectStore(Place.at(where).objects(), read_only=True), mode="r")
-        if isinstance(node, zarr.Array):
-            return node
-        names = sorted(islice(node.keys(), 100))
+    store = ObjectStore(Place.at(where).objects(), read_only=True)
+    node = _read(where, lambda: zarr.open(store, mode="r"))
+    if isinstance(node, zarr.Array):
+        return node
+    names = _read(where, lambda: sorted(islice(node.keys(), 100)))
     raise InputError(f"{where} is a zarr group with {listed(names)}; give the path of an array.")
 
 
-@contextmanager
-def _reading(source: str) -> Iterator[None]:
+def _read(source: str, action: Callable[[], Result]) -> Result:
     try:
-        yield
-    except DpuError:
-        raise
+        return action()
     except BaseError as error:
-        raise StorageError(f"Cannot read {source}: {buckets.reason_of(error)}.") from None
+        reason = buckets.reason_of(error)
     except (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot read {source} as zarr: {str(error).rstrip('.')}.") from None
+    # Outside the handler, or Dask would send obstore's error along, and the server's answer in it.
+    raise StorageError(f"Cannot read {source}: {reason}.")
