@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,9 @@ from dpu.addresses import PathLike
 from dpu.engine import ingest as engine
 from dpu.engine.account import Account, tally_of
 from dpu.engine.cluster import ClientLike, Cluster, using
+from dpu.engine.preview import preview as preview_pages
 from dpu.engine.readymade import adding, writing
-from dpu.engine.roots import Root, resolve
+from dpu.engine.roots import resolve
 from dpu.errors import InputError
 from dpu.job import readymade
 from dpu.job.looking import describe_corpus
@@ -24,14 +25,11 @@ from dpu.store.corpus import Corpus
 from dpu.store.place import Place
 
 
-@dataclass(frozen=True)
-class Request:
-    pages: engine.Request
-    ready: readymade.ReadyMade
+@dataclass(frozen=True, kw_only=True)
+class Request(engine.Request):
+    """If the sources are arrays there are no `roots`, and only a list to delete is left of it."""
 
-    @property
-    def roots(self) -> Sequence[Root]:
-        return self.pages.roots
+    ready: readymade.ReadyMade
 
 
 def ingest(
@@ -102,31 +100,32 @@ def request_of(
     for role in {"text", "html"} & set(named.values()):
         named.setdefault(role, "")
     views, before = readymade.views_in(sources, options), engine.open_to_extend(corpus)
-    pages = engine.Request(
-        [] if views else resolve(sources, list_base),
+    roots = [] if views else resolve(sources, list_base)
+    return Request(
+        roots,
         Fields(**named, vectors=tuple(sorted(options.vectors))),
         options.segment_rows,
         options.error_budget,
         options.mirror and not views,
         *load_names(() if delete is None else delete, before, options),
+        ready=readymade.plan(views, roots, options, before),
     )
-    return Request(pages, readymade.plan(views, pages.roots, options, before))
 
 
 def carry_out(cluster: Cluster, request: Request, corpus: Place) -> dict[str, Any]:
     """Arrays, then pages and deletions, then added views. Each step that changes any commits."""
-    started, pages, ready = time.monotonic(), request.pages, request.ready
-    if not (pages.roots or ready.views):
+    started, ready = time.monotonic(), request.ready
+    if not (request.roots or ready.views):
         commits.require(corpus, "corpus")
     summary: dict[str, Any] = {"changed": False, **tally_of(Account()), "warnings": []}
     version: Corpus | None = None
     try:
         if ready.views:
-            arrays = ready.arrays(pages.deleted)
+            arrays = ready.arrays(request.deleted)
             version, summary = writing.write(cluster, arrays, ready.settings, corpus)
             summary["warnings"] += ready.warnings() if summary["changed"] else []
-        if pages.roots or pages.delete:
-            version, step = engine.ingest(cluster, pages, corpus)
+        if request.roots or request.delete:
+            version, step = engine.ingest(cluster, request, corpus)
             summary = _then(summary, step, "removed") if ready.views else step
         if ready.added:
             version, step = adding.add_views(cluster, ready.vectors(), corpus)
@@ -139,6 +138,26 @@ def carry_out(cluster: Cluster, request: Request, corpus: Place) -> dict[str, An
         ) from None
     described = describe_corpus(version or Corpus.open(corpus))
     return {**described, **summary, "seconds": time.monotonic() - started}
+
+
+def preview(request: Request, corpus: Place) -> dict[str, Any]:
+    """What `carry_out` would read. This writes nothing, and needs no cluster."""
+    ready, before = request.ready, engine.open_to_extend(corpus)
+    if not (request.roots or ready.views):
+        commits.require(corpus, "corpus")
+    summary = preview_pages(request, corpus)
+    if ready.views:
+        arrays = ready.arrays(request.deleted)
+        if writing.is_stored(arrays, before, mirror=ready.settings.mirror):
+            summary["files_unchanged"] = len(arrays.states)
+        else:
+            size = sum(status.size for status in arrays.statuses.values())
+            summary |= {"changed": True, "files_to_read": len(arrays.states), "bytes_to_read": size}
+    if ready.added:
+        is_same = not summary["changed"]
+        names = adding.pending(ready.vectors(), before) if before and is_same else [*ready.added]
+        summary |= {"changed": summary["changed"] or bool(names), "views_to_add": names}
+    return summary
 
 
 def _then(first: dict[str, Any], second: dict[str, Any], *counts: str) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def plan(
     if ids and not (views or arrays):
         raise InputError("'ids' names the rows of array files, and none was given.")
     if ids:
-        ids.state()
+        ids.status()
     own = Fields(options.id_field or "id", options.url_field or "url")
     keys = [own, *(replace(each, vectors=()) for each in fields_of(before))]
     planned = ReadyMade(

@@ -36,7 +36,7 @@ def write_corpus(
         raise InputError(f"{fault}.")
     arrays = {name: objects.checked_matrix(each, f"view {name!r}") for name, each in views.items()}
     if isinstance(ids, str | os.PathLike):
-        (ids := File(absolute(ids))).state()
+        (ids := File(absolute(ids))).status()
     elif ids is not None:
         ids = objects.checked_ids(ids)
     settings = writing.Settings(SEGMENT_ROWS)

@@ -8,7 +8,10 @@ from scipy import sparse
 
 import dpu
 from dpu.engine.readymade import adding, joining
+from dpu.job.ingesting import preview, request_of
+from dpu.job.options import IngestOptions
 from dpu.store.corpus import Corpus
+from dpu.store.place import Place
 from tests import samples
 from tests.arrays.helpers import assert_holds, dense, rows_by_id, weights, write_lines
 from tests.samples import codes, files, write_jsonl
@@ -77,6 +80,13 @@ def test_nights_of_one_call(client, tmp_path):
     def night():
         return dpu.ingest(folder, corpus, add_views=views, ids=ids, client=client)
 
+    def would_add():
+        options = IngestOptions(ids=str(ids), add_views={n: str(f) for n, f in views.items()})
+        place = Place.at(corpus)
+        summary = preview(request_of([folder], place, options, None, None), place)
+        assert summary["changed"] == bool(summary["views_to_add"])
+        return summary["views_to_add"]
+
     def layers():
         return [entry.layers for entry in Corpus.open(corpus).manifest.segments]
 
@@ -86,15 +96,18 @@ def test_nights_of_one_call(client, tmp_path):
     again = night()
     assert (again["changed"], again["corpus_version"]) == (False, first["corpus_version"])
     assert again["added_views"]["emb"] == {**first["added_views"]["emb"], "changed": False}
+    assert would_add() == []
     assert files(corpus) == stored
 
     write_jsonl(folder / "2.jsonl", pages([29, 30, 31], "other words"))
+    assert would_add() == ["emb", "w"]
     assert night()["added_views"]["emb"]["unmatched"] == 8
     assert layers()[0] == before[0]  # An old segment's vectors are not written again.
     assert_holds(corpus, "emb", x[:32])
     assert_holds(corpus, "w", w[:32])
 
     write_table(views["emb"], range(2, 40), -x[2:])
+    assert would_add() == ["emb"]
     summary = night()
     assert [each["changed"] for each in summary["added_views"].values()] == [True, False]
     assert "2 pages lost 'emb'" in summary["warnings"][-1]["message"]

@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import dpu
+from dpu.job.ingesting import preview, request_of
+from dpu.job.options import IngestOptions
 from dpu.store.place import Place
 from tests.arrays.helpers import assert_holds, dense, weights, write_lines
 from tests.samples import codes, stored
@@ -48,7 +50,11 @@ def test_files_of_every_format_are_views_of_the_same_pages(client, tmp_path):
     assert [stored(corpus, view)[1].dtype for view in ("rows", "counts")] == ["float32", "uint16"]
 
     assert not dpu.ingest([tmp_path / name for name in files], corpus, **options)["changed"]
+    place, planned = Place.at(corpus), IngestOptions(ids=str(options["ids"]))
+    request = request_of([tmp_path / name for name in files], place, planned, None, None)
+    assert not preview(request, place)["changed"]
     zarr.open_array(tmp_path / "new.zarr")[0, 0] = 9
+    assert preview(request, place).items() >= {"changed": True, "files_to_read": 10}.items()
     again = dpu.ingest([tmp_path / name for name in files], corpus, **options)
     assert (again["corpus_version"], again["updated"], again["pages"]) == (2, 40, 40)
 

@@ -31,9 +31,10 @@ from dpu.engine.sources import lasting
 from dpu.errors import InputError
 from dpu.pages.arrays import BLOCK_BYTES, formats, ids, libsvm, npy, npz
 from dpu.pages.page import utf8
+from dpu.pages.readers import inflation
 from dpu.pages.readers.fields import Fields
-from dpu.pages.readers.files import format_of, open_raw, status_of, suffix_of
-from dpu.remote.stream import changed
+from dpu.pages.readers.files import format_of, open_plain, open_raw, status_of, suffix_of
+from dpu.remote.stream import Status, changed
 from dpu.store.corpus import View
 from dpu.store.place import unique_name
 from dpu.store.scratch import Scratch
@@ -51,11 +52,8 @@ class File:
     def __str__(self) -> str:
         return shown(self.address)
 
-    def state(self) -> str:
-        """Changes when the content does."""
-        if self.format == "zarr":
-            return zarrs.fingerprint(self.address)
-        return status_of(self.address).fingerprint
+    def status(self) -> Status:
+        return (zarrs.status_of_all if self.format == "zarr" else status_of)(self.address)
 
 
 def array_file(address: str) -> File | None:
@@ -89,7 +87,7 @@ def fingerprint(states: Sequence[tuple[object, str]], *settings: object) -> str:
 
 def check_unchanged(states: Sequence[tuple[File, str]]) -> None:
     for file, state in states:
-        if file.state() != state:
+        if file.status().fingerprint != state:
             raise changed(str(file))
 
 
@@ -113,7 +111,7 @@ def load_matrix(cluster: Cluster, file: File, scratch: Scratch) -> Matrix:
     status, can_seek = status_of(file.address), False
     if status.has_ranges:
         with open_raw(file.address, buffered=False) as stream:
-            can_seek = formats.is_plain(stream.read(4))
+            can_seek = not inflation.is_compressed(stream.read(inflation.MAGIC_BYTES))
     if file.format == "npy" and can_seek:
         return _open_npy(file, status.size)
     if file.format == "npy":
@@ -162,7 +160,7 @@ def _spool_ids(file: File, ingested: Sequence[Fields], scratch: Scratch) -> list
 
 
 def _spool_npy(file: File, scratch: Scratch) -> list[Spooled]:
-    with formats.open_inflated(file.address) as stream:
+    with open_plain(file.address) as stream:
         header = npy.Header.read(stream, str(file))
         npy.check_matrix(header.shape, header.dtype, str(file))
         return spool_blocks(npy.blocks(stream, header), str(file), scratch)

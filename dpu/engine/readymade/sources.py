@@ -11,6 +11,7 @@ from dpu.engine.readymade.columns import Column, Matrix
 from dpu.engine.readymade.files import File
 from dpu.engine.sources import source_key
 from dpu.pages.readers.fields import Fields
+from dpu.remote.stream import Status
 from dpu.store.corpus import SourceEntry
 from dpu.store.place import unique_name
 from dpu.store.scratch import Scratch
@@ -30,9 +31,13 @@ class Files:
         return list(self.views)
 
     @cached_property
-    def states(self) -> list[tuple[File, str]]:
+    def statuses(self) -> dict[File, Status]:
         every = [*(self.views[name] for name in sorted(self.views)), *filter(None, [self.ids])]
-        return [(file, file.state()) for file in every]
+        return {file: file.status() for file in every}
+
+    @property
+    def states(self) -> list[tuple[File, str]]:
+        return [(file, status.fingerprint) for file, status in self.statuses.items()]
 
     @cached_property
     def entries(self) -> dict[str, SourceEntry]:
@@ -42,7 +47,7 @@ class Files:
         return {source_key(str(file)): entry for file in self.views.values()}
 
     def load(self, cluster: Cluster, scratch: Scratch) -> tuple[dict[str, Matrix], Column | None]:
-        cluster.check_visible([str(file) for file, _ in self.states])
+        cluster.check_visible([str(file) for file in self.statuses])
         views = {name: files.load_matrix(cluster, f, scratch) for name, f in self.views.items()}
         return views, _ids(cluster, self.ids, [self.keys], scratch)
 

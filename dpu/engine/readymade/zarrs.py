@@ -22,6 +22,7 @@ from dpu.pages.arrays.npy import check_matrix
 from dpu.pages.page import utf8
 from dpu.pages.readers.files import status_of
 from dpu.remote import buckets
+from dpu.remote.stream import Status
 from dpu.store import commits
 from dpu.store.corpus import View
 from dpu.store.place import Place
@@ -41,15 +42,18 @@ def is_there(address: str) -> bool:
     return True
 
 
-def fingerprint(address: str) -> str:
+def status_of_all(address: str) -> Status:
     """Of every chunk, since writing one leaves the metadata as it was."""
     if is_remote(address):
         found = buckets.walk(address)
     else:
         paths = (path for path in Path(address).rglob("*") if not path.is_dir())
         found = ((str(path.relative_to(address)), status_of(str(path))) for path in paths)
-    marks = (xxhash.xxh3_64_intdigest(utf8(f"{name} {it.fingerprint}")) for name, it in found)
-    return f"{sum(marks) % 2**64:016x}"
+    size = marks = 0
+    for name, status in found:
+        size += status.size
+        marks ^= xxhash.xxh3_64_intdigest(utf8(f"{name} {status.fingerprint}"))
+    return Status(size, f"{marks:016x}")
 
 
 def matrix_at(where: "str | zarr.Array[Any]", source: str) -> Matrix:

@@ -8,7 +8,7 @@ from dpu.addresses import shown
 from dpu.errors import InputError, listed
 from dpu.pages import encodings
 from dpu.pages.arrays import npy
-from dpu.pages.arrays.formats import format_by_name, open_inflated
+from dpu.pages.arrays.formats import format_by_name
 from dpu.pages.readers.delimited import lines_of
 from dpu.pages.readers.fields import Fields, id_in, picked
 from dpu.pages.readers.files import format_of, open_plain, suffix_of
@@ -44,7 +44,7 @@ def names_of(values: Iterable[Any], source: str, start: int = 0) -> Iterator[Nam
 
 
 def _vector(address: str) -> Iterator[Any]:
-    with open_inflated(address) as stream:
+    with open_plain(address) as stream:
         header = npy.Header.read(stream, shown(address))
         if len(header.shape) != 1:
             raise InputError(f"{shown(address)} has the shape {header.shape}; ids need one axis.")

@@ -11,12 +11,12 @@ from scipy import sparse
 from dpu.addresses import shown
 from dpu.errors import InputError
 from dpu.pages.arrays import BLOCK_BYTES
-from dpu.pages.arrays.formats import open_inflated
+from dpu.pages.readers.files import open_plain
 
 
 def blocks(address: str, span: range | None) -> Iterator[sparse.csr_array]:
     """The lines that start in a `span` of a plain file's bytes, or all. Blocks differ in width."""
-    with open_inflated(address) as stream:
+    with open_plain(address) as stream:
         position = 0
         if span and span.start:
             position = stream.seek(span.start - 1) + len(stream.readline())
@@ -49,7 +49,7 @@ def _parsed(text: bytes) -> sparse.csr_array:
 
 def _first_fault(address: str, position: int, text: bytes) -> InputError:
     lines, number = text.split(b"\n"), 1
-    with open_inflated(address) as stream:
+    with open_plain(address) as stream:
         for start in range(0, position, BLOCK_BYTES):
             number += stream.read(min(BLOCK_BYTES, position - start)).count(b"\n")
     reason = ""
