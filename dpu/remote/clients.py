@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig
 
 Result = TypeVar("Result")
+Settings: TypeAlias = tuple[tuple[str, str], ...]
 
 RETRIES = 10
 _TRIES = 3  # of what obstore does not try again by itself
@@ -30,6 +31,7 @@ _TRIES = 3  # of what obstore does not try again by itself
 _IMPATIENT_SECONDS = 30
 _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_")
 _SECRET = re.compile("KEY|SECRET|TOKEN|PASSWORD|SAS")
+_ODD = re.compile("[^!-~]")
 
 _failed_at: dict[str, float] = {}
 
@@ -99,8 +101,21 @@ def _is_down(bucket: str) -> bool:
     return bucket in _failed_at and time.monotonic() - _failed_at[bucket] < _IMPATIENT_SECONDS
 
 
+def _check(settings: Settings) -> None:
+    """obstore panics at these."""
+    for name, value in settings:
+        if re.fullmatch("AWS_ENDPOINT(_URL(_S3)?)?", name) and not re.match("https?://", value):
+            raise ValueError(f"{name} must start with http:// or https://")
+        if re.fullmatch(r"AWS_\w*(ENDPOINT\w*|KEY(_ID)?|TOKEN|REGION)", name) and _ODD.search(
+            value
+        ):
+            raise ValueError(f"{name} holds a space, a line break or a character outside ASCII")
+
+
 @lru_cache(maxsize=64)
-def _store(url: str, settings: tuple[tuple[str, str], ...], retries: int) -> ObjectStore:
+def _store(url: str, settings: Settings, retries: int) -> ObjectStore:
+    if url.startswith("s3"):
+        _check(settings)
     options: ClientConfig = {"timeout": "10m", "read_timeout": "60s"}
     # Whoever names a plain-HTTP endpoint means it.
     endpoints = (value for name, value in settings if re.search("ENDPOINT|BASE_URL", name))

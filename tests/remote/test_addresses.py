@@ -1,6 +1,6 @@
 import pytest
 
-from dpu import InputError
+from dpu import InputError, info
 from dpu.addresses import absolute, joined, parent_of
 
 
@@ -39,6 +39,22 @@ def test_an_address_has_one_form(given, meant):
 def test_an_address_is_refused_without_showing_its_secret(address, cause):
     with pytest.raises(InputError, match=cause) as error:
         absolute(address)
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1", "AWS_ENDPOINT_URL must start with http"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:1 ", "AWS_ENDPOINT_URL holds a space"),
+        ("AWS_ACCESS_KEY_ID", "hunter2\n", "AWS_ACCESS_KEY_ID holds a space, a line break"),
+        ("AWS_SKIP_SIGNATURE", "maybe", "maybe"),
+    ],
+)
+def test_a_mistyped_setting_is_named(monkeypatch, name, value, cause):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=cause) as error:
+        info("s3://bucket/a")
     assert "hunter2" not in str(error.value)
 
 
