@@ -5,6 +5,7 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ from dpu.store.place import Place
 from tests.remote import samples
 from tests.remote.samples import contents, found, jsonl, lay_out
 from tests.remote.servers import FAULTS, Proxy, serving
-from tests.samples import assert_same_ranking, stored_terms
+from tests.samples import assert_same_ranking, codes, stored_terms
 from tests.servers import s3_store
 
 
@@ -126,29 +127,40 @@ def test_of_racing_swaps_one_wins(place):
             assert place.read("a") == held
 
 
-def test_the_whole_job_in_a_bucket_gives_the_local_ranking(bucket, client, site, traces, s3_server):
+def test_the_whole_job_in_a_bucket_gives_the_local_ranking(
+    bucket, client, site, traces, s3_server, tmp_path
+):
     pages = site.source.read_bytes() + b"not json\n"
     fill(bucket, {"pages.jsonl": pages, "seeds.txt": site.seeds_file.read_bytes()})
     corpus, model, out = (f"{bucket}/{name}" for name in ("corpus", "model", "out"))
-    traces.keep(dpu.ingest(bucket, corpus, vectors="vec", client=client))
+    (job := tmp_path / "job.toml").write_text(
+        f"sources = '{bucket}/*.jsonl'\nseeds = '{bucket}/seeds.txt'\ncorpus = '{corpus}'\n"
+        f"out = '{out}'\nkeep_runs = 1\n[ingest]\nvectors = 'vec'"
+    )
+    traces.keep(summary := dpu.run(job, client=client))
+    assert "gc_failed" not in codes(summary)
+    assert_same_ranking(out, site.out)
+    assert not dpu.run(job, client=client)["changed"]
     traces.keep(dpu.fit(corpus, f"{bucket}/seeds.txt", model, client=client))
     traces.keep(dpu.score(corpus, model, out, client=client))
     assert_same_ranking(out, site.out)
-    for address in (corpus, model, out):
+    traces.keep(summary := dpu.rank(corpus, f"{bucket}/seeds.txt", out, client=client))
+    assert_same_ranking(out, site.out)
+    dpu.gc(out, keep=1)
+    assert (Place.at(out) / "runs").names() == [summary["run"]]
+    for address, kind in [(corpus, "corpus"), (model, "model"), (out, "ranking")]:
         traces.keep(summary := dpu.info(address))
-        assert address == f"{bucket}/{summary['kind'].replace('ranking', 'out')}"
+        assert summary["kind"] == kind
     with pytest.raises(dpu.InputError, match="own output"):
         resolve([corpus])
     assert [name for name, _ in walking.files(bucket, "")] == ["pages.jsonl", "seeds.txt"]
 
     wrong = "a-wrong-secret-that-no-output-may-show"
     with on_workers(client, AWS_SECRET_ACCESS_KEY=wrong):
-        with pytest.raises(dpu.DpuError, match="check the credentials") as error:
-            dpu.ingest(bucket, corpus, mirror=True, client=client)
-        traces.keep(error.value)
-        with pytest.raises(StorageError, match="check the credentials") as error:
-            dpu.rank(corpus, site.seeds, out, client=client)
-        traces.keep(error.value)
+        for command in (partial(dpu.run, job), partial(dpu.fit, corpus, site.seeds, model)):
+            with pytest.raises(dpu.DpuError, match="check the credentials") as error:
+                command(client=client)
+            traces.keep(error.value)
     stored = [(name, Place.at(bucket).read(name)) for name, _ in buckets.walk(bucket)]
     everything = traces.everything(stored) + b"".join(traces.tasks)
     assert b"bad_json" in everything

@@ -155,7 +155,12 @@ def test_a_signature_is_never_stored_or_shown(serve, client, tmp_path, traces):
 
     traces.keep(summary := ingest("a.jsonl", "crawl-data/CC-1/warc.paths.gz"))
     assert (summary["pages"], summary["rejected"]) == (11, {"bad_json": 1})
-    traces.keep(dpu.rank(corpus, signed("seeds.csv"), out, client=client))
+    (job := tmp_path / "job.toml").write_text(
+        f"sources = '{signed('a.jsonl')}'\nseeds = '{signed('seeds.csv')}'\n"
+        f"corpus = '{corpus}'\nout = '{out}'\n[ingest]\nlist_base = '{signed('')}'"
+    )
+    traces.keep(dpu.run(job, dry_run=True, client=client))
+    traces.keep(dpu.run(job, client=client))
     site.signature += "-renewed"
     assert not ingest("a.jsonl")["changed"]
     site.fail_always("403", "refused")
@@ -163,8 +168,8 @@ def test_a_signature_is_never_stored_or_shown(serve, client, tmp_path, traces):
         with pytest.raises(dpu.DpuError, match=name) as error:
             ingest(name)
         traces.keep(error.value)
-    with pytest.raises(dpu.DpuError, match=r"refused\.txt") as error:
-        dpu.rank(corpus, signed("refused.txt"), out, client=client)
+    with pytest.raises(dpu.DpuError, match=r"403; a signature may have expired") as error:
+        dpu.run(job, client=client)
     traces.keep(error.value)
 
     stored = (path for path in corpus.parent.rglob("*") if path.is_file())
