@@ -50,6 +50,11 @@ def test_a_broken_row_costs_only_its_own_line(tmp_path):
     assert [each.origin.position for each in outcomes if isinstance(each, Rejected)] == [2, 5]
 
 
+def test_a_note_below_a_table_is_no_page(tmp_path):
+    outcomes = read(tmp_path / "a.csv", table([*ROWS, ["Exported 2 rows"]]).encode())
+    assert (pages(outcomes), reasons(outcomes)) == (ROWS, ["bad_row"])
+
+
 def test_tabs_without_quoting_keep_their_quotation_marks(tmp_path):
     content = b'id\ttext\n1\t"To be" or not\n2\t"open\n3\tplain\n'
     texts = [page[2] for page in pages(read(tmp_path / "a.tsv", content))]

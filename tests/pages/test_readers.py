@@ -112,6 +112,7 @@ def test_ids_keep_their_spelling(tmp_path):
     [
         (b'[{"id": 1}]', "one JSON document"),
         (b'{\n"id": 1\n}', "one JSON document"),
+        (b'{"id": 1}\r{"id": 2}\r', "CR alone"),
     ],
 )
 def test_other_kinds_of_json_file_are_named(tmp_path, content, cause):

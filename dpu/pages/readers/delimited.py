@@ -43,6 +43,8 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
                 continue
             if row.fault:
                 yield Rejected(file.at(row.line), "bad_row", row.fault)
+            elif len(row.cells) == 1 and len(header or ()) > 2:
+                yield Rejected(file.at(row.line), "bad_row", "it has one cell only, as a note has")
             else:
                 record = dict(zip(header or (), row.cells, strict=False))
                 yield page_of(record, fields, file.at(row.line), seen)

@@ -6,18 +6,18 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
 from uuid import UUID
 
 from dpu.errors import InputError, listed
-from dpu.pages import encodings
+from dpu.pages import encodings, values
 from dpu.pages.page import MAX_CHARACTERS, Origin, Page, Rejected, make_page, vector_of
 
 _ABSENT = object()
-_CRAWL_TIME = re.compile(r"((?:19|20)\d{6})(\d{4}|\d{6}|\d{9})(?:\.0)?")
+# A worker sees only part of a file, so other rows cannot settle which of day and month is first.
+_TIMES = values.Column(values.TIME, tuple)
 
 
 @dataclass(frozen=True)
@@ -158,21 +158,12 @@ def id_in(record: Mapping[str, Any], name: str) -> str:
 
 
 def _seconds(value: Any, name: str) -> int | None:
-    """Since 1970, from ISO 8601, a crawler's digits, or seconds to nanoseconds since 1970."""
-    if _is_missing(value) or not (text := str(value).strip()):
-        return None
-    with suppress(ValueError, OverflowError):
-        if digits := _CRAWL_TIME.fullmatch(text):
-            time = datetime.fromisoformat(f"{digits[1]}T{digits[2][:6]}")
-        elif re.fullmatch(r"\d{9,19}(\.\d*)?", text):
-            count = int(text.partition(".")[0])
-            while count > 10**11:  # the year 5138, so the unit is a smaller one
-                count //= 1000
-            return count
-        else:
-            time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-        return int((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
-    raise TypeError(f"field {name!r} holds {text[:40]!r}, not a time such as 2026-01-31T12:00:00Z")
+    try:
+        # Readings are cached, and a wrongly named field may hold whole pages.
+        seconds = _TIMES.read(value.strip()[:100] if isinstance(value, str) else value)
+    except ValueError as error:
+        raise TypeError(f"field {name!r} holds {str(value)[:40]!r}, which {error}") from None
+    return None if seconds is None else int(seconds)
 
 
 def _text(record: Mapping[str, Any], name: str) -> str:

@@ -84,6 +84,8 @@ def _check_first_line(line: bytes, path: str) -> None:
         raise InputError(
             f"{path} is one JSON document, not JSON Lines with an object on each line."
         )
+    if b"}\r{" in line:
+        raise InputError(f"{path} ends its lines with CR alone; save it with LF or CRLF.")
 
 
 def _parse(line: bytes) -> dict[str, Any]:

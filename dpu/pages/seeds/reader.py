@@ -6,11 +6,12 @@ from itertools import chain, islice
 
 from dpu.addresses import is_web, name_of, shown
 from dpu.errors import InputError, Notice, counted, listed
+from dpu.pages import values
 from dpu.pages.page import Origin, Page, Rejected
 from dpu.pages.readers.documents import address_in
 from dpu.pages.readers.fields import Fields, id_in, loose_name, page_of, paths_of, picked
 from dpu.pages.readers.files import format_of
-from dpu.pages.seeds import documents, values
+from dpu.pages.seeds import documents
 from dpu.pages.seeds.columns import COUNTS, Vocabulary, count_column, time_column
 from dpu.pages.seeds.entries import Entry, Mention, Seed
 from dpu.pages.seeds.tables import Row, rows_of

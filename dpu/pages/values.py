@@ -20,6 +20,7 @@ _NUMBERS = [
     for mark, group in (".,", ",.")
 ]
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CRAWL_TIME = re.compile(r"(19|20)\d{6}(\d{4}|\d{6}|\d{9})?")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+|[a-z]+)(?:st|nd|rd|th)?[-/., ]+(\d+)\.?"
@@ -106,8 +107,8 @@ def _epoch(number: float | None) -> float | None:
     """Smaller numbers are durations, years or a spreadsheet's days as often as times."""
     if number is None:
         return None
-    if number.is_integer() and re.fullmatch(r"(19|20)\d{6}(\d{6})?", digits := f"{number:.0f}"):
-        return _iso(f"{digits[:8]}T{digits[8:] or '00'}")
+    if number.is_integer() and _CRAWL_TIME.fullmatch(digits := f"{number:.0f}"):
+        return _iso(f"{digits[:8]}T{digits[8:14] or '00'}")
     return next((number / unit for unit in (1, 1e3, 1e6, 1e9) if 1e8 <= number / unit < 1e11), None)
 
 
