@@ -23,7 +23,7 @@ from dpu.store.folder import Folder
 from dpu.store.place import Place
 from tests.remote import samples
 from tests.remote.samples import contents, found, jsonl, lay_out
-from tests.remote.servers import FAULTS, Proxy, serving
+from tests.remote.servers import FAULTS, Proxy, Server, serving
 from tests.samples import assert_same_ranking, codes, stored_terms
 from tests.servers import s3_store
 
@@ -222,6 +222,22 @@ def test_a_pattern_lists_only_the_folders_that_it_can_match(bucket, proxy):
     whole = [each for each in proxy.requests if "list-type" in each and "delimiter" not in each]
     assert whole
     assert all("2026-" in each for each in whole)
+
+
+def test_the_mark_of_a_folder_is_no_file(monkeypatch):
+    """Amazon's console and Hadoop write these, and obstore cannot."""
+    sizes = {"in/": 0, "in/a.parquet/": 0, "in/a.parquet/0.parquet": 9, "in/b.jsonl": 0}
+    entries = "".join(
+        f"<Contents><Key>{key}</Key><Size>{size}</Size>"
+        "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        for key, size in sizes.items()
+    )
+    with serving(Server()) as server:
+        listing = f"<ListBucketResult>{entries}</ListBucketResult>".encode()
+        server.answer = lambda *_: (200, {}, listing)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        names = [name for name, _ in walking.files("s3://bucket/in", "")]
+    assert names == ["a.parquet/0.parquet", "b.jsonl"]
 
 
 def test_a_list_of_paths_on_disk_names_files_in_a_bucket(bucket, tmp_path):
