@@ -29,6 +29,7 @@ _SUPERSETS = {
 # Python knows these names too, and punycode takes time with the square of the length.
 _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape"}
 _SAMPLE_BYTES = 2**20
+_ENOUGH_BYTES = 2**16
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _TRAIL_BYTES = bytes(range(0x30, 0x100))
 
@@ -45,7 +46,21 @@ def is_binary(body: bytes) -> bool:
     return controls > len(head) / 50 and marked_encoding(body) is None
 
 
-def decode(content: bytes, declared: str | None = None) -> str:
+class Detector:
+    """One encoding for the rows of a file. A row alone says little, and detection is slow."""
+
+    def __init__(self) -> None:
+        self._seen, self._judged, self._encoding = bytearray(), 0, ""
+
+    def encoding_of(self, content: bytes) -> str:
+        if self._judged < _ENOUGH_BYTES:
+            self._seen += content + b"\n"
+            if len(self._seen) >= 2 * self._judged:
+                self._judged, self._encoding = len(self._seen), _detect(bytes(self._seen))
+        return self._encoding
+
+
+def decode(content: bytes, declared: str | None = None, detector: Detector | None = None) -> str:
     """Go by the byte-order mark, valid UTF-8, the header, the meta tag, and last by detection.
 
     UTF-8 comes before the labels since other text is almost never valid UTF-8 by chance, while
@@ -74,7 +89,8 @@ def decode(content: bytes, declared: str | None = None) -> str:
             sound = len(patched) - len(patched.encode("ascii", errors="ignore")) - broken
             if sound > odds * broken:
                 return patched
-    return _detect(content)
+    name = detector.encoding_of(content) if detector else _detect(content)
+    return content.decode(name, errors="replace")
 
 
 def _codec(label: str) -> str:
@@ -92,8 +108,8 @@ def _detect(content: bytes) -> str:
     if best is None or any(
         "cp1252" in m.could_be_from_charset and m.chaos <= best.chaos for m in matches
     ):
-        return content.decode("cp1252", errors="replace")
-    return content.decode(best.encoding, errors="replace")
+        return "cp1252"
+    return best.encoding
 
 
 def _sample(content: bytes) -> bytes:

@@ -50,6 +50,12 @@ def test_a_broken_row_costs_only_its_own_line(tmp_path):
     assert [each.origin.position for each in outcomes if isinstance(each, Rejected)] == [2, 5]
 
 
+def test_short_rows_take_the_encoding_of_those_before_them(tmp_path):
+    texts = ["Стратегия пожарной безопасности нашей компании в этом году"] * 3 + ["да", "Я"]
+    rows = [(str(number), "", text) for number, text in enumerate(texts)]
+    assert pages(read(tmp_path / "a.csv", table(rows).encode("cp1251"))) == rows
+
+
 def test_a_note_below_a_table_is_no_page(tmp_path):
     outcomes = read(tmp_path / "a.csv", table([*ROWS, ["Exported 2 rows"]]).encode())
     assert (pages(outcomes), reasons(outcomes)) == (ROWS, ["bad_row"])

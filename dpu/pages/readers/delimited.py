@@ -5,6 +5,7 @@ import io
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -80,7 +81,7 @@ def table(
     start, width, delimiter = min(options, key=lambda option: option[:2])
     if width == -1 and ".tsv" in name.lower():  # One column shows no delimiter.
         delimiter = "\t"
-    header = _decoded([cell.strip() for cell in _cells(head[start], delimiter)])
+    header = _decoded([cell.strip() for cell in _cells(head[start], delimiter)], None)
     if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
         raise InputError(f"{name} has two columns named {repeated[0]!r}.")
     body, dialect = head[start + 1 :], {"delimiter": delimiter}
@@ -151,6 +152,7 @@ def _rows(lines: Iterator[str], before: int, dialect: Dialect, width: int | None
     """Of a row that cannot be read only the first line is given up, since a stray quotation mark
     takes in the sound lines after it."""
     source, number, offset = _Lines(lines, dialect["delimiter"]), before + 1, 0
+    detector = encodings.Detector()
     while True:
         source.start_row()
         reader = csv.reader(iter(source.take, None), strict=True, skipinitialspace=True, **dialect)
@@ -172,17 +174,18 @@ def _rows(lines: Iterator[str], before: int, dialect: Dialect, width: int | None
         if fault:
             source.keep_first()
         if fault or not is_blank:
-            yield Row(number, offset, _decoded(cells), fault)
+            yield Row(number, offset, _decoded(cells, detector), fault)
         number, offset = number + len(source.taken), offset + source.size
 
 
-def _decoded(cells: list[str]) -> list[str]:
+def _decoded(cells: list[str], detector: encodings.Detector | None) -> list[str]:
     joined = "\x1f".join(cells)
     try:
         joined.encode()
     except UnicodeEncodeError:
-        parts = encodings.decode(joined.encode(errors="surrogateescape")).split("\x1f")
+        decode = partial(encodings.decode, detector=detector)
+        parts = decode(joined.encode(errors="surrogateescape")).split("\x1f")
         if len(parts) == len(cells):
             return parts
-        return [encodings.decode(cell.encode(errors="surrogateescape")) for cell in cells]
+        return [decode(cell.encode(errors="surrogateescape")) for cell in cells]
     return cells
