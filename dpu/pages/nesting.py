@@ -1,9 +1,10 @@
 """Cuts HTML where parsing it would take too much time or memory.
 
 The parser searches its open elements at most tags, compares each attribute with those before it,
-and copies every unclosed <b>, <font> or <a> into each later paragraph. So a few kilobytes can cost
-minutes or gigabytes, and it cannot be stopped once it has started. One compiled pass counts that
-work beforehand. It errs high: an element counts as open until the parser has surely closed it.
+copies every unclosed <b>, <font> or <a> into each later paragraph, and copies a text whole to add
+to it. So a few kilobytes can cost minutes or gigabytes, and it cannot be stopped once it has
+started. One compiled pass counts that work beforehand. It errs high: an element counts as open
+until the parser has surely closed it.
 
 The tag scanner stays in this file, since Numba's cache does not see a change in another.
 """
@@ -17,22 +18,24 @@ MAX_DEPTH = 4096
 MAX_ELEMENTS = 500_000
 MAX_COPIES = 2_000_000  # of unclosed formatting elements and their attributes
 MAX_STEPS = 100_000_000
+_BYTES_A_STEP = 8  # of copied text, which the parser does not free
 
 _VOID, _RAW, _BLOCK, _SCOPE, _TABLE, _PART, _CELL, _STYLE, _ANCHOR = (1 << n for n in range(9))
 _ITEM, _TERM, _LOOSE, _OPTIONAL, _SIBLING, _ALONE, _ROOT, _HTML = (1 << n for n in range(9, 17))
-_FOREIGN, _DRAWN, _WALL, _ROW, _SCRIPT, _STRICT, _FRAMES = (1 << n for n in range(17, 24))
+_FOREIGN, _DRAWN, _WALL, _ROW, _SCRIPT, _STRICT, _FRAMES, _IGNORED = (1 << n for n in range(17, 25))
 _ELEMENTS = {
-    _VOID: "area base basefont bgsound frame image input keygen link param source track wbr",
-    _VOID | _ROOT: "html",
-    _HTML | _VOID: "br embed head hr img meta",
-    _HTML | _VOID | _ROOT: "body",
+    _VOID: "area base basefont bgsound image input keygen link param source track wbr",
+    _HTML | _VOID: "br embed hr img meta",
+    _VOID | _IGNORED: "frame",  # which make no element where they are out of place
+    _VOID | _IGNORED | _ROOT: "html",
+    _HTML | _VOID | _IGNORED | _ROOT: "body head",
     _RAW | _BLOCK | _SCOPE: "iframe noembed noframes style textarea title xmp",
     _RAW | _BLOCK | _SCOPE | _SCRIPT: "script",
     _HTML | _BLOCK: "article aside blockquote center details dir dl fieldset figcaption figure "
     "footer h1 h2 h3 h4 h5 h6 header hgroup listing main menu nav ol pre section summary ul",
     _HTML | _BLOCK | _FRAMES: "frameset",  # in which a script may be no script
     _HTML | _BLOCK | _STRICT: "noscript",  # whose end tag leaves no other block
-    _HTML | _BLOCK | _ALONE: "form",  # whose end tag may close nothing inside it
+    _HTML | _BLOCK | _IGNORED | _ALONE: "form",  # whose end tag may close nothing inside it
     _HTML | _BLOCK | _LOOSE: "address div",  # which the next list item leaves
     _HTML | _BLOCK | _LOOSE | _OPTIONAL | _SIBLING | _ALONE: "p",
     _HTML | _BLOCK | _OPTIONAL | _SIBLING | _ITEM: "li",
@@ -83,11 +86,23 @@ def _affordable(html: Array, known: Array, max_depth: int) -> int:
     # Not a plain 0, for which Numba would compile each callee a second time.
     at = depth = len(html) * 0
     elements = copies = steps = names = on_root = 0
+    # The text since the last element, and that between a table's cells, each become one node.
+    run, stray, is_split = 0, 0, False
     while True:
         text = at
-        start = _next_tag(html, at)
-        if start == len(html):
+        start, at, has_words = _next_markup(html, at)
+        run += start - text
+        top = depth - 1
+        if has_words and depth and opened[top, _KIND] & _TABLE and not opened[top, _MARK]:
+            stray += start - text
+            steps += stray // _BYTES_A_STEP
+        if start > text and is_split:
+            steps, is_split = steps + run // _BYTES_A_STEP, False
+        if start == len(html) or steps > MAX_STEPS:
             return start
+        if at > start:
+            is_split = True
+            continue
         is_end = html[start + 1] == _SLASH
         name, at = _name(html, start + 1 + is_end, len(html), _GREATER)
         kind = known[name % _NAMES, 1] if known[name % _NAMES, 0] == name else 0
@@ -109,9 +124,14 @@ def _affordable(html: Array, known: Array, max_depth: int) -> int:
         steps += max(anchors - 1, 0) * (at - text + 16)
 
         is_drawn = _stays_drawn(opened, depth, name, kind, is_end) or kind & _FOREIGN != 0
+        in_table = False
         if kind & (_PART | _TABLE):
             depth, in_table = _close_cell(opened, depth, name, kind, is_end)
             kind |= _VOID if kind & _PART and (in_table or not kinds & _WALL) else 0
+        if is_end or kind & _IGNORED or (kind & _PART and not in_table) or kinds & _FRAMES:
+            is_split |= attributes > 0
+        else:
+            run, stray, is_split = 0, stray if kinds & _TABLE else 0, False
         if not kind & _VOID and (is_end or (kind & (_SIBLING | _ANCHOR) and not kinds & _FOREIGN)):
             depth = _close(opened, depth, name, kind, is_end)
         if kinds & _FOREIGN and not kind & _HTML and html[at - 2] != _SLASH:
@@ -190,7 +210,7 @@ def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> int
     if at < 0:
         return depth
     for index in range(at + 1, depth):
-        if kind & _ALONE or not opened[index, _KIND] & _OPTIONAL:
+        if kind & (_ALONE | _HTML) != _HTML or not opened[index, _KIND] & _OPTIONAL:
             for column in range(4):
                 opened[at, column] = opened[index, column]
             at += 1
@@ -198,23 +218,25 @@ def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> int
 
 
 @compiled
-def _next_tag(html: Array, at: int) -> int:
-    """Where the next start or end tag begins, past any comments, or else the document's end."""
-    end = len(html)
-    while at + 2 < end:
-        if html[at] == _LESS:
-            mark = html[at + 1]
-            if 97 <= html[at + 1 + (mark == _SLASH)] | 32 <= 122:
-                return at
+def _next_markup(html: Array, at: int) -> tuple[int, int, bool]:
+    """Where the next tag or comment begins, where it ends if it is a comment, and whether there is
+    more than space before it."""
+    end, has_words = len(html), False
+    for start in range(at, end - 2):
+        if html[start] == _LESS:
+            mark = html[start + 1]
+            if 97 <= html[start + 1 + (mark == _SLASH)] | 32 <= 122:
+                return start, start, has_words
             if mark == _BANG or mark == _QUESTION or mark == _SLASH:  # noqa: SIM109
-                is_comment = mark == _BANG and _are_dashes(html, at + 2)
+                at, is_long = start, mark == _BANG and _are_dashes(html, start + 2)
                 while at < end and not (
                     html[at] == _GREATER
-                    and (not is_comment or _are_dashes(html, at - 2 - (html[at - 1] == _BANG)))
+                    and (not is_long or _are_dashes(html, at - 2 - (html[at - 1] == _BANG)))
                 ):
                     at += 1
-        at += 1
-    return end
+                return start, min(at + 1, end), has_words
+        has_words |= html[start] > 32
+    return end, end, has_words
 
 
 @compiled

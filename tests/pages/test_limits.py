@@ -36,7 +36,8 @@ def peak_bytes(work):
 NESTING = [
     *("<div>", "<b>", "<table><td>", "<div></span>", "<td><div>", "<p><div></p>", "<font><a>"),
     *("<form><div></form>", "<span><div></span></div>", "<noscript><div></noscript>", "<x/>"),
-    *("<svg><p><x/>", "<svg><style><div>", "<script><!--<script></script><!--</script><div>"),
+    *("<svg><p><x/>", "<math><x/><option></x>"),
+    *("<svg><style><div>", "<script><!--<script></script><!--</script><div>"),
 ]
 COSTLY = {
     **{unit: unit * 80_000 for unit in NESTING},
@@ -44,6 +45,8 @@ COSTLY = {
     "attributes of many bodies": numbered("<body a#>", 80_000),
     "names": numbered("<x#></x#>", 80_000),
     "copied styles": "<p>" + numbered("<b id=#>", 1000) + "<p>x" * 80_000,
+    "text in many parts": "text</x a=1>" * 80_000,
+    "text between rows": "<table>" + "text<tr><td>cell</td>" * 80_000,
     "links within links": "<a href=x><object>" * 1000 + "word " * 80_000 + "<p>",
 }
 
@@ -67,6 +70,10 @@ def test_what_comes_before_the_cut_is_kept():
         ("<font face=a size=2><b>", "<p>text<br><a name=#>"),
         ("", "<ul><li>a<li><p>b</ul><dl><dt>c<dd>d</dl>"),
         ("", "<b><i>misnested</b></i><ruby>漢<rt>かん</ruby>"),
+        (
+            "<table>",
+            "\n  <!-- row # -->\n  <tr class=a>\n<td class=b>" + "word " * 50 + "</td></tr>",
+        ),
         ("<select>", "<option>#"),
         ("<svg>", "<g><title>#</title><path d='M0'/></g><circle/>"),
         ("", "<svg><use href=a /></svg><script>if (a<b) write('<div>')</script><!-- <div> -->"),

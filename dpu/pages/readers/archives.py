@@ -76,7 +76,12 @@ def _zip(file: SourceFile) -> Iterator[_Member]:
 def _open_zipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
     """`zipfile` inflates all that it has read of bzip2 or LZMA, however little was asked for."""
     if entry.compress_type == zipfile.ZIP_LZMA:
-        return io.BufferedReader(Metered(archive.open(entry), 2**12))
+        member = io.BufferedReader(Metered(archive.open(entry), 2**12))
+        try:
+            member.peek(1)
+        except MemoryError:
+            raise zipfile.BadZipFile("an LZMA header asks for more memory than there is") from None
+        return member
     if entry.compress_type == zipfile.ZIP_BZIP2 and entry.file_size:
         raw = copy.copy(entry)
         raw.compress_type, raw.file_size = zipfile.ZIP_STORED, entry.compress_size
