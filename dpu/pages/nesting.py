@@ -33,7 +33,7 @@ _ELEMENTS = {
     _RAW | _BLOCK | _SCOPE | _SCRIPT: "script",
     _HTML | _BLOCK: "article aside blockquote center details dir dl fieldset figcaption figure "
     "footer h1 h2 h3 h4 h5 h6 header hgroup listing main menu nav ol pre section summary ul",
-    _HTML | _BLOCK | _FRAMES: "frameset",  # in which a script may be no script
+    _HTML | _BLOCK | _ALONE | _FRAMES: "frameset",  # in which a script may be no script
     _HTML | _BLOCK | _STRICT: "noscript",  # whose end tag leaves no other block
     _HTML | _BLOCK | _IGNORED | _ALONE: "form",  # whose end tag may close nothing inside it
     _HTML | _BLOCK | _LOOSE: "address div",  # which the next list item leaves

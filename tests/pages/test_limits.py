@@ -37,6 +37,7 @@ NESTING = [
     *("<div>", "<b>", "<table><td>", "<div></span>", "<td><div>", "<p><div></p>", "<font><a>"),
     *("<form><div></form>", "<span><div></span></div>", "<noscript><div></noscript>", "<x/>"),
     *("<svg><p><x/>", "<math><x/><option></x>"),
+    "<dd><optgroup></frameset><frameset>",
     *("<svg><style><div>", "<script><!--<script></script><!--</script><div>"),
 ]
 COSTLY = {
