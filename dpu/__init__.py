@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dpu.job.template import init
     from dpu.job.verifying import verify
     from dpu.job.watching import cancel, status
+    from dpu.job.writing import write_corpus
 
 __all__ = [
     "DRPU",
@@ -58,6 +59,7 @@ __all__ = [
     "submit",
     "top",
     "verify",
+    "write_corpus",
 ]
 
 _HOMES = {
@@ -78,6 +80,7 @@ _HOMES = {
         "job.template": ("init",),
         "job.verifying": ("verify",),
         "job.watching": ("cancel", "status"),
+        "job.writing": ("write_corpus",),
     }.items()
     for name in names
 }

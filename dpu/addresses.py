@@ -20,6 +20,16 @@ _LOGIN = re.compile(r"[^/?]*@|[^/?@\[]*:(?!\d+([/?]|$))[^@]*@")
 _SIGNED = re.compile(r"(?i)[?&][\w-]*(sig|signature|credential|token|secret|access_?key)[\w-]*=")
 
 
+class File(os.PathLike[str]):
+    """Marks a list's item as a file and not an id, and unlike `Path` keeps the name as written."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
 def absolute(address: PathLike) -> str:
     """The address as any machine can use it: workers have working directories of their own."""
     text = os.fspath(address)

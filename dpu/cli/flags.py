@@ -2,7 +2,7 @@
 
 import argparse
 
-from dpu.file import File
+from dpu.addresses import File
 
 
 class _Setting(argparse.Action):
@@ -26,6 +26,23 @@ class _Setting(argparse.Action):
         setattr(namespace, self.dest, {**before, view: numbers} if view else numbers)
 
 
+class _Named(argparse.Action):
+    """Gathers each `NAME=FILE` into a dict."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        name, _, file = str(values).partition("=")
+        before = getattr(namespace, self.dest, {})
+        if not file or name in before:
+            parser.error(f"argument {option_string}: give {self.metavar}, once for each name")
+        setattr(namespace, self.dest, {**before, name: file})
+
+
 def add_ingest_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -33,7 +50,7 @@ def add_ingest_flags(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="SOURCE",
-        help="JSON Lines, Parquet, CSV, WARC, HTML and more: files, folders or patterns",
+        help="JSON Lines, Parquet, CSV, WARC, HTML, arrays and more: files, folders or patterns",
     )
     add("--corpus", required=True, help="the corpus to create or add to")
     for role in ("id", "url", "text", "html"):
@@ -58,6 +75,14 @@ def add_ingest_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="COLUMN",
         help="make a dense view of a list of numbers; may be repeated",
+    )
+    add("--ids", metavar="FILE", help="the id of each row of the array files (default: its number)")
+    add(
+        "--add-view",
+        dest="add_views",
+        action=_Named,
+        metavar="NAME=FILE",
+        help="join vectors to the pages by id: a table, or an array with --ids; may be repeated",
     )
     add("--segment-rows", type=int, metavar="N", help="most pages in one stored segment")
     add(

@@ -24,10 +24,11 @@ def describe_plan(plan: Summary) -> Iterator[str]:
             ("folders_changed", "read the new and changed documents of {}", "folder"),
             ("sources_gone", "remove the pages of {} no longer there", "source"),
             ("listed_to_delete", "delete {}, where present", "listed page"),
-            ("views_to_add", "join {} to the pages", "view"),
         ):
             if count := ingest.get(key):
                 yield f"  {text.format(counted(count, noun))}"
+        for name in ingest.get("views_to_add", ()):
+            yield f"  join the view {name} to the pages"
     if not plan["would_rank"]:
         yield f"There is nothing new to rank, so run {plan['current']} would stay."
     else:

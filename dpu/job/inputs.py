@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import product
-from typing import Any
 
-from dpu.addresses import shown
+from dpu.addresses import File, shown
 from dpu.engine.cluster import ClientLike, Cluster
-from dpu.engine.roots import resolve
 from dpu.engine.sources import may_hold
 from dpu.errors import InputError
-from dpu.file import File
 from dpu.job import ingesting
 from dpu.job.jobfile import Job
 from dpu.job.seeds import load_lists
@@ -21,13 +18,13 @@ from dpu.store.place import Place
 from dpu.store.publication import KIND
 
 
-def checked_request(job: Job) -> Any:
+def checked_request(job: Job) -> ingesting.Request:
     corpus, options = Place.at(job.corpus), job.ingest
     delete = list(map(File, options.delete)) or None
     request = ingesting.request_of([*job.sources], corpus, options, options.list_base, delete)
     lists_of(job, Corpus.open(corpus) if commits.latest_version(corpus) else None)
     lists = [*(path for paths in job.seeds.values() for path in paths), *job.exclude]
-    for root, path in product(resolve(job.sources, options.list_base), lists + options.delete):
+    for root, path in product(request.roots, lists + options.delete):
         if may_hold(root, path):
             raise InputError(
                 f"{shown(path)} lies among the sources and would be read as pages; move it."

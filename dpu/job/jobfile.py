@@ -18,7 +18,7 @@ from dpu.store.runs import DEFAULT_SET
 _FORMAT = 1
 _PATHS = {
     "": ("sources", "corpus", "seeds", "exclude", "out", "metrics"),
-    "ingest": ("delete", "list_base"),
+    "ingest": ("delete", "list_base", "ids", "add_views"),
     "cluster": ("tls_ca_file", "tls_cert", "tls_key"),
 }
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.engine.preview import preview
 from dpu.errors import DpuError, GuardError, Notice, StorageError
 from dpu.job import guards, ingesting
 from dpu.job.collecting import collect
@@ -145,7 +144,7 @@ def _tidy(job: Job) -> list[Notice]:
 
 def _preview(cluster: Cluster, job: Job, force: bool) -> Summary:
     out, place = Place.at(job.out), Place.at(job.corpus)
-    ingest = preview(checked_request(job), place)
+    ingest = ingesting.preview(checked_request(job), place)
     corpus = Corpus.open(place) if commits.latest_version(place) else None
     if not cluster.is_own:
         with using(cluster):

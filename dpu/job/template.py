@@ -27,6 +27,7 @@ keep_runs = 7           # older runs, and corpus data that only they use, are re
 # id_field = "doc_id"       # also url_field, text_field and html_field
 # time_field = "date"       # of two records of a page, the newer wins
 # vectors = ["embedding"]   # fields with lists of numbers
+# add_views = { emb = "embeddings.parquet" }  # vectors from elsewhere, joined by id
 # mirror = true             # a page that leaves the sources leaves the corpus
 # delete = "takedowns.txt"  # ids or URLs to remove
 # error_budget = 0.01       # the share of records that may be bad

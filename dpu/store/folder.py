@@ -132,6 +132,9 @@ def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems, such as CIFS, cannot flush a folder.
+            raise
     finally:
         os.close(descriptor)
 

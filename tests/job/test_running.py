@@ -3,6 +3,7 @@ import os
 import shutil
 import tomllib
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -14,7 +15,7 @@ from dpu.job.jobfile import Guards, read_job
 from dpu.store import lock
 from dpu.store.place import Place
 from dpu.store.publication import Publication
-from tests.samples import assert_same_ranking, codes, files
+from tests.samples import assert_same_ranking, blobs, codes, files
 
 
 def metrics(path):
@@ -268,3 +269,22 @@ def test_init_writes_a_job_whose_every_comment_is_a_true_key(tmp_path, capsys):
         ["news", "support"],
         [f"{tmp_path}/takedowns.txt"],
     )
+
+
+def test_a_job_and_the_flags_take_arrays_and_added_views(cluster, tmp_path, monkeypatch):
+    (first, second), s, _ = blobs()
+    ids = [f"row{n}" for n in range(len(s))]
+    np.save(tmp_path / "first.npy", first)
+    np.save(tmp_path / "more.npy", second)
+    (tmp_path / "ids.txt").write_text("\n".join(ids))
+    (tmp_path / "seeds.txt").write_text("\n".join(np.array(ids)[s == 1]))
+    (job := tmp_path / "job.toml").write_text(
+        "sources = 'first.npy'\ncorpus = 'corpus'\nseeds = 'seeds.txt'\nout = 'out'\n"
+        "[ingest]\nids = 'ids.txt'\nadd_views = { second = 'more.npy' }"
+    )
+    assert list(dpu.run(job, client=cluster.client)["fit"]["views"]) == ["first", "second"]
+    assert dpu.verify(tmp_path / "corpus", client=cluster.client)["faults"] == []
+    monkeypatch.chdir(tmp_path)
+    flags = "first.npy --corpus corpus --ids ids.txt --add-view second=more.npy --scheduler"
+    assert main(["ingest", *flags.split(), cluster.address]) == 0
+    assert dpu.run(job, client=cluster.client)["changed"] is False
