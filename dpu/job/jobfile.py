@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -101,6 +102,17 @@ class Job(Options):
         return job
 
 
+def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """For the faults that are hard to see."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1].rstrip("\r") if number else ""
+    if "\\" in line:
+        return " Put a path with backslashes in 'single quotes'."
+    if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
+        return f" That line has a {unicodedata.name(odd[0]).lower()}."
+    return ""
+
+
 def read_job(address: PathLike) -> Job:
     """A checked job. Its paths were relative to the file, and are now absolute."""
     path = local_path(address)
@@ -109,7 +121,7 @@ def read_job(address: PathLike) -> Job:
     try:
         values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text, error)}") from None
     if values.get("format", _FORMAT) != _FORMAT:  # Its unknown keys are then no misspellings.
         values = {"format": values["format"]}
     sets = values.get("seeds")

@@ -33,6 +33,12 @@ def test_paths_are_relative_to_the_file(tmp_path, encoding):
         (JOB + "fit = 3", "must be a table"),
         (JOB + "format = 2\nfuture = 1", "reads job format 1, not 2"),
         (JOB + "[fit", "not valid TOML"),
+        (JOB + 'exclude = "C:\\Users\\a.txt"', "backslashes in 'single quotes'"),
+        (JOB + "keep_runs =\u00a03", "has a no-break space"),
+        (JOB + "keep_runs = 0", "bad 'keep_runs'"),
+        (JOB + "[guards]\nchurn = 80", "bad 'guards.churn'.*less than or equal to 1"),
+        (JOB.replace("seeds =", "[seeds]\nnews ="), r"'out' stands under \[seeds\]"),
+        (JOB.replace("seeds =", 'seeds."a/b" ='), "'a/b' cannot name a seed set"),
     ],
 )
 def test_a_fault_is_named_with_its_cure(tmp_path, text, cause):
