@@ -5,8 +5,9 @@ higher content hash. That winner replaces the one of earlier ingests, unless bot
 and the earlier one's is newer. The order of files never decides. A row that says its address is
 vacated competes like a page.
 
-A mirror keeps its losers in reserve, and they compete again, since a winner's file may go.
-Any other corpus keeps just the documents that lost, which would else be read again as new ones.
+Reserved rows compete too. A mirror keeps its losers in reserve, and they return if a winner's file
+goes. Elsewhere none returns: a deleted page only keeps older captures out, and a document that lost
+is kept so that it is not read again as a new one.
 """
 
 import math
@@ -41,14 +42,8 @@ class Contest:
     views: Mapping[str, View]
     stage: Place
 
-    def rows_of(self, number: int, segment: Segment) -> tuple[Array, Array]:
-        """The rows that take part, and which of those have a file that is still as it was."""
-        if not self.mirror:
-            return segment.live(), np.ones(segment.entry.pages, bool)
-        rows = np.union1d(segment.live(), segment.reserved())
-        return rows, self.is_current(number, segment, rows)
-
     def is_current(self, number: int, segment: Segment, rows: Array) -> Array:
+        """Which rows have a file that is still as it was."""
         return ~self.stale.among(number, segment, rows) if self.stale else np.ones(len(rows), bool)
 
 
@@ -89,7 +84,8 @@ def _restored(pair: tuple[Segment, Segment]) -> int:
 
 def _send_ids(numbered: tuple[int, Segment], contest: Contest, by_id: Shuffle) -> None:
     number, segment = numbered
-    rows, is_current = contest.rows_of(number, segment)
+    rows = np.union1d(segment.live(), segment.reserved())
+    is_current = contest.is_current(number, segment, rows) | (not contest.mirror)
     ids, is_page = segment.column("id_hash", rows), not segment.is_vacated
     content = segment.column("content_hash", rows) if is_page else ids
     values = (
@@ -139,10 +135,12 @@ def _winners(table: pa.Table) -> Array:
 
 def _mask(numbered: tuple[int, Segment], contest: Contest, losers: Shuffle) -> Segment:
     number, segment = numbered
-    rows, is_current = contest.rows_of(number, segment)
-    loses = np.isin(rows, losers.read(number)["row"].to_numpy())
-    reserved = rows[is_current & loses]
-    if not contest.mirror:
-        reserved = np.union1d(segment.reserved(), documents_among(segment, reserved))
-        reserved = reserved[contest.is_current(number, segment, reserved)]
-    return segment.keeping(contest.stage, rows[is_current & ~loses], reserved, contest.views)
+    live, reserved = segment.live(), segment.reserved()
+    lost = np.sort(losers.read(number)["row"].to_numpy())
+    if contest.mirror:
+        rows = np.union1d(live, reserved)
+        live, reserved = rows[contest.is_current(number, segment, rows)], lost
+    else:
+        reserved = np.union1d(reserved[~np.isin(reserved, lost)], documents_among(segment, lost))
+    reserved = reserved[contest.is_current(number, segment, reserved)]
+    return segment.keeping(contest.stage, live[~np.isin(live, lost)], reserved, contest.views)

@@ -122,8 +122,9 @@ def _extend(
     views = inventory.views_of(before, account)
 
     segments = old + [Segment(to.corpus, each) for each in (*account.segments, *account.vacated)]
-    contest = Contest(to.version, request.mirror, stale, views, to.stage)
-    segments, updated = mask_duplicates(cluster, segments, contest, to.scratch)
+    contest, updated = Contest(to.version, request.mirror, stale, views, to.stage), 0
+    if request.mirror or not changes.is_empty:
+        segments, updated = mask_duplicates(cluster, segments, contest, to.scratch)
     stored = _pages(segments[len(old) :])
     warnings = [*request.warnings, *warnings_of(account, stored, to.stage)]
     if request.delete:

@@ -50,6 +50,7 @@ class Web:
         self.good = {name for names in self.names.values() for name in names[::10]}
         self.seeds = [name for names in self.names.values() for name in names[:40:10]]
         self.files, self.banned, self.written = {}, set(), set()
+        self.deleted = {}  # the capture time of each page that was listed just once
         self.times = iter(self.rng.permutation(10**6).tolist())
         self.day = 0
         for kind, names in self.names.items():
@@ -67,6 +68,8 @@ class Web:
                 file, [self._page(r.name) if r.name in edited else r for r in self.files[file]]
             )
         leaving = self._others([*self.names["jsonl"], *self.names["html"]], changes)
+        if not self.mirror:
+            self.deleted |= {n: page.time for n, page in self.pages().items() if n in leaving}
         for file, records in list(self.files.items()):
             if any(record.name in leaving for record in records):
                 self._write(file, [record for record in records if record.name not in leaving])
@@ -86,8 +89,14 @@ class Web:
         records = (record for records in self.files.values() for record in records)
         return {record.name: record for record in sorted(records, key=lambda r: r.time)}
 
+    def kept_out(self):
+        """Those on the standing list, and the feed's captures that are older than a deleted one."""
+        feed = (record for record in self.newest().values() if "feed" in record.name)
+        return self.banned | {r.name for r in feed if r.time < self.deleted.get(r.name, 0)}
+
     def pages(self):
-        return {n: r for n, r in self.newest().items() if r.status == 200 and n not in self.banned}
+        out = self.kept_out()
+        return {n: r for n, r in self.newest().items() if r.status == 200 and n not in out}
 
     def anchors(self):
         newest, pages, words = self.newest(), self.pages(), defaultdict(list)

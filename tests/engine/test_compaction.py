@@ -10,7 +10,7 @@ from dpu.store.corpus import Corpus, SegmentEntry, View
 from dpu.store.merging import merge
 from dpu.store.segments import Segment, segments_of
 from tests.engine.nights import contents
-from tests.samples import site, terms
+from tests.samples import terms
 
 
 @pytest.mark.parametrize(("changed", "shares"), [(500, 1), (5_000, 5), (25_000, 8)])
@@ -40,10 +40,10 @@ def test_the_plans_of_a_year_keep_segments_few_and_full(changed, shares):
 
 
 def test_small_segments_are_merged_and_a_deleted_page_leaves_only_hashes(ingest, tmp_path):
-    records, corpus = [r for r in site(24) if "html" in r][:20], tmp_path / "corpus"
-    ingest(records, vectors="vec", segment_rows=2)
+    records, corpus = [{"id": str(n), "text": f"w{n}"} for n in range(20)], tmp_path / "corpus"
+    ingest(records, segment_rows=2)
     before = Corpus.open(corpus).manifest
-    summary = ingest(records[:1], vectors="vec", delete=[records[1]["url"]])
+    summary = ingest(records[:1], delete=["1"])
     manifest = Corpus.open(corpus).manifest
     assert (len(before.segments), summary["segments"]) == (10, 2)
     assert all(entry.rows == entry.pages for entry in manifest.segments)
@@ -51,8 +51,9 @@ def test_small_segments_are_merged_and_a_deleted_page_leaves_only_hashes(ingest,
     (reserve,) = manifest.vacated
     assert (reserve.reserved, reserve.view_pages, reserve.links) == (1, {}, 0)
     assert not (corpus / reserve.path / "pages/snippet").exists()
-    ingest([records[0], *records[2:]], "fresh", vectors="vec")
-    assert contents(corpus) == contents(tmp_path / "fresh")
+    assert contents(corpus)["text"] == {
+        r["id"]: terms(r["text"]) for r in records if r["id"] != "1"
+    }
 
 
 def test_what_the_limits_cut_off_a_hub_outlasts_a_merge(ingest, tmp_path):

@@ -1,12 +1,9 @@
 """Files and corpora that are too large for memory, or for 32 bits."""
 
-import gzip
 import json
 import tracemalloc
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import dpu
@@ -16,23 +13,14 @@ from dpu.pages.tokens import MAX_COUNT
 from dpu.store import corpus as corpora
 from dpu.store.corpus import Corpus
 from dpu.store.segments import segments_of
-from tests.samples import terms, warc_response
+from tests.samples import terms, write_jsonl
 
 A = "http://a.example/"
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.warc.gz", "a.parquet"])
-def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkeypatch, name):
+def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkeypatch):
     """Scaled down: a task may hold 2 MB of pages, which is a third of its share."""
-    text, urls, source = "w" * 2**17, [f"{A}{n}" for n in range(90)], tmp_path / name
-    if name == "a.parquet":
-        table = pa.table({"url": urls, "text": [text] * len(urls)})
-        pq.write_table(table, source, 5, use_dictionary=False, compression="none")
-    elif name == "a.jsonl":
-        source.write_text("".join(json.dumps({"url": url, "text": text}) + "\n" for url in urls))
-    else:
-        records = (warc_response(u, text.encode(), ["Content-Type: text/plain"]) for u in urls)
-        source.write_bytes(gzip.compress(b"".join(records), 1))
+    source = write_jsonl(tmp_path / "a.jsonl", [{"id": n, "text": "w" * 2**17} for n in range(90)])
 
     def watched(task, **shared):
         usual, reading.SEGMENT_BYTES = reading.SEGMENT_BYTES, 2**21

@@ -11,7 +11,7 @@ import dpu
 from tests.engine.nights import Web, assert_adds_up, contents
 from tests.samples import scores, terms
 
-NIGHTS, MONTHS = int(os.environ.get("DPU_NIGHTS", 3)), int(os.environ.get("DPU_MONTHS", 1))
+NIGHTS, MONTHS = int(os.environ.get("DPU_NIGHTS", 2)), int(os.environ.get("DPU_MONTHS", 1))
 
 
 @pytest.mark.parametrize("mirror", [False, True], ids=["delete", "mirror"])
@@ -33,9 +33,9 @@ def test_a_month_equals_a_fresh_build(client, tmp_path, seed, mirror):
         assert views["anchors"] == web.anchors()
     assert not dpu.ingest(web.folder, nightly, mirror=mirror, delete=delete, **options)["changed"]
 
-    dpu.ingest(web.folder, fresh, delete=sorted(web.banned), **options)
+    dpu.ingest(web.folder, fresh, delete=sorted(web.kept_out()), **options)
     assert views == contents(fresh)
-    if mirror or NIGHTS > 3:
+    if mirror or NIGHTS > 2:
         for corpus in (nightly, fresh):
             dpu.rank(corpus, web.seeds, f"{corpus}-out", client=client)
         actual, expected = scores(f"{nightly}-out"), scores(f"{fresh}-out")

@@ -40,18 +40,21 @@ def capture(url, year, body="", status=200, to=""):
     return warc_response(url, body.encode(), headers, status, date=f"{year}-01-01T00:00:00Z")
 
 
-def test_only_a_newer_404_or_410_removes_a_page(update, tmp_path):
-    def crawl(name, *captures):
+def test_only_a_newer_404_or_410_removes_a_page_and_no_older_capture_brings_one_back(
+    update, tmp_path
+):
+    def crawl(name, *captures, **options):
         (tmp_path / "in" / name).write_bytes(b"".join(captures))
-        return update(tmp_path / "in" / name)
+        return update(tmp_path / "in" / name, **options)
 
     gone = [f"{A}{status}" for status in (404, 410)]
     stay = [f"{A}{status}" for status in (302, 500)]
-    crawl("1.warc", *(capture(url, 2020, "x") for url in (*gone, *stay, B)))
+    crawl("1.warc", *(capture(url, 2020, "x") for url in (*gone, *stay, B, C)), delete=[C])
     newer = (capture(url, 2022, status=int(url[-3:])) for url in (*gone, *stay))
     summary = crawl("2.warc", *newer, capture(B, 2019, status=404))
     assert counts(summary) == {"read": 5, "removed": 2}
-    crawl("3.warc", capture(gone[0], 2021, "late"), capture(gone[1], 2023, "back"))
+    late = capture(gone[0], 2021, "late"), capture(C, 2019, "late")
+    crawl("3.warc", *late, capture(gone[1], 2023, "back"))
     assert sorted(stored(tmp_path / "corpus", "text")[0]) == [stay[0], gone[1], stay[1], B]
 
 
