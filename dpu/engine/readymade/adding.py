@@ -142,11 +142,11 @@ class _Sent(NamedTuple):
 
 def _send(task: tuple[int, Part, Part], matches: Shuffle, to: Shuffle) -> _Sent:
     number, vectors, ids = task
-    found, table = matches.read(number), vectors.read()
-    matched = table.take(found["at"]).append_column("row", found["row"])
+    found, named = matches.read(number), ids.read()
+    matched = vectors.read().take(found["at"]).append_column("row", found["row"])
     to.write(number, matched, found["segment"].to_numpy())
-    left = np.setdiff1d(np.arange(len(table)), found["at"].to_numpy())
-    names = ids.read().take(left[:_UNMATCHED_SHOWN]).to_pylist() if len(left) else []
+    left = np.setdiff1d(np.arange(len(named)), found["at"].to_numpy())
+    names = named.take(left[:_UNMATCHED_SHOWN]).to_pylist()
     return _Sent(len(left), [name["id"] or name["url"] for name in names])
 
 

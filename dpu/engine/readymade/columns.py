@@ -183,7 +183,10 @@ def _unmasked(block: Any) -> Any:
 
 def table_of(rows: Rows) -> pa.Table:
     if isinstance(rows, np.ndarray):
-        return pa.table({"values": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
+        # As bytes, since Arrow picks rows of lists through an 8-byte index for each value.
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(rows))]
+        column = pa.Array.from_buffers(pa.binary(4 * rows.shape[1]), len(rows), buffers)
+        return pa.table({"values": column})
     parts = {"indices": rows.indices, "values": rows.data}
     ends = rows.indptr.astype(np.int64)
     return pa.table({n: pa.LargeListArray.from_arrays(ends, part) for n, part in parts.items()})
@@ -191,10 +194,13 @@ def table_of(rows: Rows) -> pa.Table:
 
 def rows_of(table: pa.Table, view: View) -> Rows:
     """As that view stores them."""
-    lists = table["values"].combine_chunks()
-    values = lists.flatten().to_numpy()
+    column = table["values"]
+    lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if view.kind == "dense":
+        count, start = len(lists) * view.dim, 4 * lists.offset * view.dim
+        values = np.frombuffer(lists.buffers()[1] or b"", np.float32, count, start if count else 0)
         return values.reshape(-1, view.dim)
+    values = lists.flatten().to_numpy()
     if not view.is_real:
         values = np.minimum(values, MAX_COUNT).astype(np.uint16)
     ends = np.append(0, np.cumsum(lists.value_lengths().to_numpy()))
