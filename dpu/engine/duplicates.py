@@ -139,8 +139,10 @@ def _mask(numbered: tuple[int, Segment], contest: Contest, losers: Shuffle) -> S
     lost = np.sort(losers.read(number)["row"].to_numpy())
     if contest.mirror:
         rows = np.union1d(live, reserved)
-        live, reserved = rows[contest.is_current(number, segment, rows)], lost
+        live = rows[contest.is_current(number, segment, rows)]
+        reserved = np.intersect1d(live, lost)
     else:
         reserved = np.union1d(reserved[~np.isin(reserved, lost)], documents_among(segment, lost))
-    reserved = reserved[contest.is_current(number, segment, reserved)]
+        stale = reserved[~contest.is_current(number, segment, reserved)]
+        reserved = np.setdiff1d(reserved, documents_among(segment, stale))
     return segment.keeping(contest.stage, live[~np.isin(live, lost)], reserved, contest.views)

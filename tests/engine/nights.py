@@ -58,7 +58,7 @@ class Web:
 
     def night(self, changes):
         """Change that many pages of each kind in each way. Return the list to delete."""
-        self.day, self.written = self.day + 1, set()
+        self.day, self.written, stored = self.day + 1, set(), self.pages()
         for kind in self.names:
             self._add(kind, self._some(self.names[kind], changes))
         self._vacate(changes)
@@ -69,7 +69,7 @@ class Web:
             )
         leaving = self._others([*self.names["jsonl"], *self.names["html"]], changes)
         if not self.mirror:
-            self.deleted |= {n: page.time for n, page in self.pages().items() if n in leaving}
+            self.deleted |= {n: page.time for n, page in stored.items() if n in leaving}
         for file, records in list(self.files.items()):
             if any(record.name in leaving for record in records):
                 self._write(file, [record for record in records if record.name not in leaving])

@@ -123,6 +123,13 @@ def test_a_replaced_document_stays_replaced_and_a_rolled_back_one_returns(update
     assert texts == {"a.html": terms("fixed"), "b.html": terms("one")}
 
 
+def test_a_deleted_page_keeps_older_captures_out_after_its_file_has_changed(update, tmp_path):
+    for text, year in (("one", 2021), ("three", 2020), ("eleven", 2019)):
+        (tmp_path / "in/a.html").write_text(text)
+        write_jsonl(tmp_path / "in/a.jsonl", [{"id": 1, "text": text, "at": f"{year}-01-01"}])
+        assert update(time_field="at", delete=["1"] if year == 2021 else [])["pages"] == 1
+
+
 def test_a_folders_old_bad_documents_do_not_fail_a_quiet_night(update, tmp_path):
     for number in range(40):
         (tmp_path / f"in/{number}.html").write_bytes(b"\0\1\2" * 99 if number < 11 else b"sound")
