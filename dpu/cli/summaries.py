@@ -57,8 +57,14 @@ def _corpus(summary: Summary) -> Iterator[str]:
             yield f"{counted(summary['updated'], 'page')} from earlier ingests gave way to these."
         if removed := summary.get("removed"):
             yield f"Removed {counted(removed, 'page')}."
+        if restored := summary.get("restored"):
+            yield f"Restored {counted(restored, 'page')} from older records."
         if resumed := summary.get("resumed"):
             yield f"An earlier try had read {counted(resumed, 'page')}, which were kept."
+    for name, view in summary.get("added_views", {}).items():
+        if view["changed"]:
+            rows = counted(view["read"], "row")
+            yield f"Joined {rows} of view {name}, of which {view['unmatched']:,} matched no page."
     pages = counted(summary["pages"], "page")
     yield f"Corpus {summary['corpus']}, version {summary['corpus_version']}, has {pages}:"
     for name, view in summary["views"].items():

@@ -95,11 +95,10 @@ def check_compatible(corpus: Corpus, model: Manifest) -> list[Notice]:
             f"version {ours.feature_version}; the two cannot be mixed."
         )
     for name, view in model.views.items():
-        if name in ours.views and ours.views[name].dim != view.dim:
-            raise InputError(
-                f"View {name!r} has {view.dim} values in the model "
-                f"and {ours.views[name].dim} in {corpus.place}."
-            )
+        here = ours.views.get(name, view)
+        needs_counts = here.is_real and view.scaling == "tfidf"
+        if needs_counts or (here.kind, here.dim) != (view.kind, view.dim):
+            raise InputError(f"View {name!r} has {view} in the model and {here} in {corpus.place}.")
     missing = [name for name in model.views if name not in ours.views]
     if len(missing) == len(model.views):
         raise InputError(

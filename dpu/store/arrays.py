@@ -35,6 +35,18 @@ class _NoMissingChunks(WrapperStore[ObjectStore[Any]]):
         return content
 
 
+class _WrittenOnce(WrapperStore[ObjectStore[Any]]):
+    """A group is new, so zarr need not ask what is there. That halves the requests to a bucket."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> None:
+        return None
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        """Only for parents, which `write_group` has made."""
+
+
 def write_group(place: Place, members: Mapping[str, Any]) -> int:
     """Write NumPy arrays, CSR arrays and Arrow string arrays, and return their bytes.
 
@@ -42,7 +54,7 @@ def write_group(place: Place, members: Mapping[str, Any]) -> int:
     """
     size = 0
     try:
-        store = ObjectStore(place.objects(create=True))
+        store = _WrittenOnce(ObjectStore(place.objects(create=True)))
         zarr.create_group(store)
         for parent in sorted({name.rpartition("/")[0] for name in members} - {""}):
             zarr.create_group(store, path=parent)
@@ -79,7 +91,7 @@ def _string_parts(strings: pa.Array) -> tuple[dict[str, Any], dict[str, Array]]:
     }
 
 
-def _write_array(store: ObjectStore[Any], name: str, values: Array) -> int:
+def _write_array(store: _WrittenOnce, name: str, values: Array) -> int:
     # Chunks of equal size, because zarr pads the last one.
     chunk_rows = math.ceil(len(values) / max(math.ceil(values.nbytes / _CHUNK_BYTES), 1))
     array = zarr.create_array(

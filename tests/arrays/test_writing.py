@@ -12,7 +12,6 @@ from scipy import sparse
 import dpu
 from dpu.engine import arrays
 from dpu.engine.readymade import columns
-from dpu.job.writing import write_corpus
 from dpu.pages.page import as_words, hash_of
 from dpu.store.corpus import Corpus
 from tests.arrays.helpers import assert_holds, dense, weights
@@ -39,7 +38,7 @@ def test_each_kind_of_array_whatever_its_chunks(client, tmp_path, monkeypatch):
         "in-memory": zarr.array(x),
     }
     ids = da.arange(40, chunks=11) * 3
-    assert write_corpus("corpus", views, ids=ids, client=client)["segments"] > 1
+    assert dpu.write_corpus("corpus", views, ids=ids, client=client)["segments"] > 1
     for name in views:
         assert_holds("corpus", name, w if name in ("scipy", "dask-sparse") else x, range(0, 120, 3))
 
@@ -48,7 +47,7 @@ def test_rows_are_the_pages_that_records_with_those_vectors_would_be(client, ing
     x, ids = dense(3), ["a", " 7", "HTTP://Example.org/a#top"]
     records = [{"id": id, "v": row.tolist()} for id, row in zip(ids, x, strict=True)]
     ingest([*records[:2], records[2] | {"url": ids[2]}], vectors="v")
-    write_corpus(tmp_path / "written", {"v": x}, ids=pa.array(ids), client=client)
+    dpu.write_corpus(tmp_path / "written", {"v": x}, ids=pa.array(ids), client=client)
     (ours,), (theirs,) = (stored_chunks(tmp_path / name) for name in ("written", "corpus"))
     for name in ("id_hash", "url_hash", "url_key", "content_hash", "record_hash", "captured"):
         np.testing.assert_array_equal(ours.column(name), theirs.column(name))
@@ -57,12 +56,14 @@ def test_rows_are_the_pages_that_records_with_those_vectors_would_be(client, ing
 
 def test_integers_are_counts_unless_negative_and_none_is_cut_silently(client, tmp_path):
     counts, signed = (sparse.csr_array([[1, 0], [0, value]]) for value in (70_000, -70_000))
-    summary = write_corpus(tmp_path, {"counts": counts, "signed": signed}, client=client)
+    summary = dpu.write_corpus(tmp_path, {"counts": counts, "signed": signed}, client=client)
     assert codes(summary) == ["counts_clipped"]
     assert_holds(tmp_path, "counts", np.array([[1, 0], [0, 65_535]]))
     assert_holds(tmp_path, "signed", signed)
     with pytest.raises(dpu.InputError, match=r"2 sparse counts a page, and .* 2 sparse values"):
-        write_corpus(tmp_path, {"counts": counts / 2, "signed": signed}, ids=[5, 6], client=client)
+        dpu.write_corpus(
+            tmp_path, {"counts": counts / 2, "signed": signed}, ids=[5, 6], client=client
+        )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_the_ranking_is_that_of_the_estimator(client, tmp_path, monkeypatch, met
         "real": sparse.csr_array(real),
     }
     views, seeds = {name: views[name] for name in names}, range(0, 48, 4)
-    write_corpus(corpus, views, client=client)
+    dpu.write_corpus(corpus, views, client=client)
     ranked = dpu.rank(corpus, seeds, tmp_path / "out", method=method, client=client)
     by_row = [
         score for _, score in sorted((int(i), s) for i, s in scores(tmp_path / "out").items())
@@ -95,7 +96,7 @@ def test_the_ranking_is_that_of_the_estimator(client, tmp_path, monkeypatch, met
     assert Corpus.open(corpus).manifest.views["real"].is_real
 
     if method == "auto":
-        write_corpus(corpus, views | {"counts": views["real"]}, client=client)
+        dpu.write_corpus(corpus, views | {"counts": views["real"]}, client=client)
         with pytest.raises(dpu.InputError, match="sparse counts"):
             dpu.score(corpus, ranked["model"], tmp_path / "again", client=client)
 
@@ -124,5 +125,5 @@ def with_value(matrix, row, value):
 )
 def test_bad_arrays_are_named_and_leave_nothing(client, tmp_path, views, ids, message):
     with pytest.raises(dpu.InputError, match=message):
-        write_corpus(tmp_path / "corpus", views, ids=ids, client=client)
+        dpu.write_corpus(tmp_path / "corpus", views, ids=ids, client=client)
     assert not (tmp_path / "corpus").exists()

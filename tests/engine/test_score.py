@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 import dpu
@@ -102,8 +103,11 @@ def test_a_model_that_does_not_suit_the_corpus(site, ingest, client, tmp_path):
         return dpu.score(corpus, site.model, tmp_path / "out", client=client)
 
     assert codes(scored("partial", {"text": "t0w1"})) == ["view_missing"]
-    with pytest.raises(dpu.InputError, match="'vec' has 6 values in the model and 2"):
+    with pytest.raises(dpu.InputError, match="'vec' has 6 dense values in the model and 2 dense"):
         scored("short", {"vec": [1, 2]}, vectors="vec")
+    dpu.write_corpus(tmp_path / "sparse", {"vec": sparse.eye_array(6)}, client=client)
+    with pytest.raises(dpu.InputError, match="6 dense values in the model and 6 sparse"):
+        dpu.score(tmp_path / "sparse", site.model, tmp_path / "out", client=client)
     with pytest.raises(dpu.InputError, match="has only 'other'"):
         scored("unlike", {"other": [1, 2]}, vectors="other")
 
