@@ -1,5 +1,7 @@
 """The failures that dpu can explain in a sentence, and the warnings that a summary carries."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypedDict
 
 
@@ -43,6 +45,17 @@ class Notice(TypedDict):
 
     code: str
     message: str
+
+
+@contextmanager
+def past_damage(note: Callable[[str], object] = str) -> Iterator[None]:
+    """Leave the block if something stored is missing or damaged. An outage is still raised."""
+    try:
+        yield
+    except DpuError as error:
+        if type(error) is not DpuError:
+            raise
+        note(str(error))
 
 
 def listed(names: list[str], limit: int = 5) -> str:

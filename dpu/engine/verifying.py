@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dpu.engine.cluster import Cluster
-from dpu.errors import DpuError, StorageError
+from dpu.errors import past_damage
 from dpu.store.checks import Checkable
 
 
@@ -13,10 +13,7 @@ def faults_in(cluster: Cluster, things: Sequence[Checkable]) -> list[str]:
 
 
 def fault_in(thing: Checkable) -> str | None:
-    try:
+    faults: list[str] = []
+    with past_damage(faults.append):
         thing.check()
-    except StorageError:  # An outage says nothing of the data.
-        raise
-    except DpuError as error:
-        return str(error)
-    return None
+    return faults[0] if faults else None

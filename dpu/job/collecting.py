@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dpu.addresses import PathLike
-from dpu.errors import InputError, Notice
+from dpu.errors import InputError, Notice, past_damage
 from dpu.job.targets import job_at
 from dpu.store import commits, lock, runs
 from dpu.store.corpus import Manifest
@@ -41,15 +41,16 @@ def collect(
 ) -> dict[str, Any]:
     """The caller holds the lock on `out`."""
     leaving = spare_runs(Publication.read(out), keep) if out else []
+    folders = [runs.run_folder(out, name) for name in leaving] if out else []
     size, versions, orphans = 0, [], []
-    for folder in [runs.run_folder(out, name) for name in leaving] if out else []:
+    for folder in folders:
         size += sum(folder.sizes())
         if not dry_run:
             runs.remove(folder)
     if corpus and corpus.exists():
         commits.require(corpus, Manifest.kind)
         with _locked(corpus, Manifest.kind, dry_run):
-            garbage = garbage_of(corpus, _versions_in_use(out, leaving), leaving)
+            garbage = garbage_of(corpus, _versions_in_use(out, leaving) if out else (), folders)
             for place in garbage.places:
                 size += sum(place.sizes())
                 if not dry_run:
@@ -65,13 +66,13 @@ def collect(
     }
 
 
-def _versions_in_use(out: Place | None, leaving: list[str]) -> set[int]:
+def _versions_in_use(out: Place, leaving: list[str]) -> set[int]:
     """Pins tell most of these, but a run of format 1 has none."""
-    if out is None:
-        return set()
-    kept = (name for name in runs.run_names(out) if name not in leaving)
-    finished = (name for name in kept if runs.run_folder(out, name).has(runs.RECORD))
-    return {Run.open(out, name).summary["corpus_version"] for name in finished}
+    versions = set()
+    for name in set(runs.runs_with(out, runs.RECORD)).difference(leaving):
+        with past_damage():
+            versions.add(Run.open(out, name).summary["corpus_version"])
+    return versions
 
 
 def _locked(place: Place | None, kind: str, dry_run: bool) -> AbstractContextManager[object]:

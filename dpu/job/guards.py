@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dpu.errors import DpuError, Notice, StorageError
+from dpu.errors import Notice, past_damage
 from dpu.job.jobfile import Guards
 from dpu.job.producing import about
 from dpu.store.publication import Publication
-from dpu.store.ranking import Ranking
 from dpu.store.runs import Run
 
 _TOP_SHARE, _FEWEST, _MOST = 0.1, 20, 1000
 
 Summary = dict[str, Any]
+_Tops = dict[str, list[str]]  # the best ids of each seed set
 
 
 @dataclass(frozen=True)
@@ -25,28 +25,46 @@ class Verdict:
 def judge(new: Run, publication: Publication, limits: Guards) -> Verdict:
     if publication.current is None:
         return Verdict([], {})
-    now = new.summary
-    size = min(max(int(_TOP_SHARE * now["pages"]), _FEWEST), _MOST)
-    try:
+    size = min(max(int(_TOP_SHARE * new.summary["pages"]), _FEWEST), _MOST)
+    tops, faults = _tops(new, size), list[str]()
+    objections = list(_of_withdrawn(tops, publication, size))
+    with past_damage(faults.append):
         old = publication.run()
-        shared = [name for name in new.rankings if name in old.rankings]
-        tops = {name: _top(old.ranking(name), size) for name in shared}
-    except StorageError:
-        raise
-    except DpuError as error:
-        message = f"The current ranking cannot be compared with: {error}"
-        return Verdict([Notice(code="current_unreadable", message=message)], {})
-    before, churn = old.summary, {}
-    objections = list(_drop("page", before["pages"], now["pages"], limits.page_drop))
-    for name, old_top in tops.items():
-        top = _top(new.ranking(name), size)
-        churn[name] = len(top - old_top) / max(len(top), 1)
-        found = list(_of_seed_set(before["seed_sets"][name], now["seed_sets"][name], limits))
+        if old.record.inputs == new.record.inputs:  # It is being made again, perhaps for damage.
+            return Verdict([], dict.fromkeys(tops, 0.0))
+        churn = {
+            name: len(set(tops[name]) - set(top)) / max(len(tops[name]), 1)
+            for name, top in _tops(old, size).items()
+            if name in tops
+        }
+        return Verdict([*objections, *_compare(old.summary, new.summary, churn, limits)], churn)
+    message = f"The current ranking cannot be compared with: {faults[0]}"
+    return Verdict([*objections, Notice(code="current_unreadable", message=message)], {})
+
+
+def _of_withdrawn(tops: _Tops, publication: Publication, size: int) -> Iterator[Notice]:
+    for name in publication.withdrawn:
+        with past_damage():
+            if _tops(Run.open(publication.out, name), size) == tops:
+                message = f"Its top is that of run {name}, which was rolled back."
+                yield Notice(code="withdrawn", message=message)
+
+
+def _compare(
+    before: Summary, now: Summary, churn: dict[str, float], limits: Guards
+) -> Iterator[Notice]:
+    yield from _drop("page", before["pages"], now["pages"], limits.page_drop)
+    for name, old in before["seed_sets"].items():
+        if name not in now["seed_sets"]:
+            if limits.seed_drop < 1:
+                message = f"The seed set {name!r} is gone, and programs may be reading its ranking."
+                yield Notice(code="seed_drop", message=message)
+            continue
+        found = list(_of_seed_set(old, now["seed_sets"][name], limits))
         if churn[name] > limits.churn:
-            message = f"{churn[name]:.0%} of the top {len(top):,} pages are new there"
+            message = f"{churn[name]:.0%} of the top of the list is new there"
             found.append(_objection("churn", message, f"{limits.churn:.0%}"))
-        objections += [about(name, objection) for objection in found]
-    return Verdict(objections, churn)
+        yield from (about(name, objection) for objection in found)
 
 
 def _of_seed_set(before: Summary, now: Summary, limits: Guards) -> Iterator[Notice]:
@@ -79,5 +97,8 @@ def _objection(guard: str, message: str, limit: str) -> Notice:
     return Notice(code=guard, message=f"{message}, and '{guard}' allows {limit}.")
 
 
-def _top(ranking: Ranking, size: int) -> set[str]:
-    return {id for batch in ranking.top(size, with_seeds=False) for id in batch["id"].to_pylist()}
+def _tops(run: Run, size: int) -> _Tops:
+    return {
+        name: [id for batch in each.top(size, with_seeds=False) for id in batch["id"].to_pylist()]
+        for name, each in run.rankings.items()
+    }

@@ -11,6 +11,8 @@ from dpu.errors import InputError
 from dpu.job import ingesting
 from dpu.job.jobfile import Job
 from dpu.job.seeds import load_lists
+from dpu.options import suggestion
+from dpu.pages.features import WEB_VIEWS
 from dpu.pages.seeds import Lists
 from dpu.store import commits
 from dpu.store.corpus import Corpus
@@ -22,7 +24,12 @@ def checked_request(job: Job) -> ingesting.Request:
     corpus, options = Place.at(job.corpus), job.ingest
     delete = list(map(File, options.delete)) or None
     request = ingesting.request_of([*job.sources], corpus, options, options.list_base, delete)
-    lists_of(job, Corpus.open(corpus) if commits.latest_version(corpus) else None)
+    before = Corpus.open(corpus) if commits.latest_version(corpus) else None
+    lists_of(job, before)
+    views = {*WEB_VIEWS, *options.vectors, *options.add_views, *request.ready.views}
+    views.update(before.manifest.views | before.manifest.idle_views if before else ())
+    for name in sorted(set(job.fit.views or ()) - views):
+        raise InputError(f"The job makes no view {name!r}{suggestion(name, sorted(views))}")
     lists = [*(path for paths in job.seeds.values() for path in paths), *job.exclude]
     for root, path in product(request.roots, lists + options.delete):
         if may_hold(root, path):

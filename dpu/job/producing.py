@@ -5,7 +5,6 @@ import logging
 import platform
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -16,7 +15,8 @@ import xxhash
 from dpu.engine.cluster import LOSSES, Cluster
 from dpu.engine.fit import Fitted
 from dpu.engine.score import Sorted, score_and_sort
-from dpu.errors import Cancelled, DpuError, LockedError, Notice, StorageError, counted
+from dpu.engine.verifying import faults_in
+from dpu.errors import Cancelled, LockedError, Notice, StorageError, counted, past_damage
 from dpu.store import commits, pins, runs
 from dpu.store.corpus import Corpus
 from dpu.store.model import write_model
@@ -49,7 +49,7 @@ class Order:
 
     @cached_property
     def inputs(self) -> str:
-        """By the corpus's rows and not its version, which also rises when a file is touched."""
+        """By the corpus's segments, since an ingest can commit a version with the same ones."""
         rows = self.corpus.manifest.model_dump(include={"identity", "views", "segments"})
         sets = {name: each.digest for name, each in self.seed_sets.items()}
         text = json.dumps([__version__, rows, sets], sort_keys=True, default=repr)
@@ -61,15 +61,16 @@ def produce(cluster: Cluster, order: Order, publication: Publication) -> Run:
     out, basis, name = publication.out, f"{order.inputs} {code_version()}", dated_name()
     for earlier in publication.unpublished():
         folder = runs.run_folder(out, earlier)
-        if not folder.has(runs.RECORD):
-            if runs.has_basis(folder, basis):
-                log.info("Going on with run %s", name := earlier)
-            else:
-                runs.remove(folder)
-                pins.unpin(order.corpus.place, earlier)
-        elif ready := _if_ready(out, earlier, order.inputs):
-            log.info("Taking run %s, which has the same inputs", earlier)
-            return ready
+        if folder.has(runs.RECORD):
+            if ready := if_sound(cluster, out, earlier, order.inputs, code_version()):
+                log.info("Taking run %s, which has the same inputs", earlier)
+                ready.finish()
+                return ready
+        elif runs.has_basis(folder, basis):
+            log.info("Going on with run %s", name := earlier)
+        else:
+            runs.remove(folder)
+            pins.unpin(order.corpus.place, earlier)
     folder = runs.run_folder(out, name)
 
     def keeps(error: BaseException) -> bool:
@@ -98,12 +99,15 @@ def produce(cluster: Cluster, order: Order, publication: Publication) -> Run:
     return run
 
 
-def _if_ready(out: Place, name: str, inputs: str) -> Run | None:
-    with suppress(DpuError):
+def if_sound(
+    cluster: Cluster | None, out: Place, name: str, inputs: str, code: str | None = None
+) -> Run | None:
+    """A finished run, if it has these inputs and whole rankings. Without a cluster none is read."""
+    with past_damage():
         run = Run.open(out, name)
-        if run.record.inputs == inputs and run.record.packages["dpu"] == code_version():
-            run.finish()
-            return run
+        if run.record.inputs == inputs and code in (None, run.record.packages["dpu"]):
+            run.check_present()
+            return None if cluster and faults_in(cluster, run.parts()) else run
     return None
 
 

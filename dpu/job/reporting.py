@@ -13,7 +13,7 @@ from dpu.store.commits import METRICS, STATUS
 from dpu.store.lock import Holder
 from dpu.store.place import Place
 from dpu.store.runs import SUMMARY, Run
-from dpu.store.status import State, Status, last_success
+from dpu.store.status import State, Status, sound_status
 
 Summary = dict[str, Any]
 
@@ -27,7 +27,7 @@ class Reporter:
             state="starting",
             host=holder.host,
             started=holder.since,
-            succeeded=last_success(out),
+            succeeded=last.succeeded if (last := sound_status(out)) else None,
         )
 
     def note(self, state: State) -> None:
@@ -62,11 +62,11 @@ class Reporter:
 
 @contextmanager
 def reporting(
-    out: Place, holder: Holder, copy: Place | None, *, is_attended: bool
+    out: Place, holder: Holder, copy: str | None, *, is_attended: bool
 ) -> Iterator[Reporter]:
     """Reports a failure. Bad input to an attended first job leaves nothing behind."""
     is_first = not out.has(STATUS) and not (out / "runs").exists()
-    reporter = Reporter(out, holder, copy)
+    reporter = Reporter(out, holder, Place.at(copy) if copy else None)
     try:
         reporter.note("starting")
         yield reporter

@@ -1,13 +1,12 @@
 """`dpu.rollback`."""
 
-from contextlib import suppress
 from typing import Any
 
 from dpu.addresses import PathLike
-from dpu.errors import DpuError, InputError, listed
+from dpu.errors import InputError, listed, past_damage
 from dpu.job.targets import out_at
 from dpu.store import lock, runs
-from dpu.store.publication import KIND, Publication
+from dpu.store.publication import KIND, Publication, require
 from dpu.store.runs import Run
 
 
@@ -16,27 +15,27 @@ def rollback(path: PathLike, *, to: str | None = None) -> dict[str, Any]:
 
     `path` is a job file, or its folder of rankings. The run is first checked to be whole.
     """
-    out = Publication.open(str(out_at(path))).out
+    require(out := out_at(path))
     with lock.locked(out, KIND):
-        publication = Publication.read(out)
+        publication = Publication.read(out, to_mend=to is not None)
+        finished = runs.runs_with(out, runs.RECORD)
         if to is None and not publication.history:
             raise InputError(f"{out} has no earlier run to go back to.")
-        name = to or publication.history[0]
-        finished = [n for n in runs.run_names(out) if runs.run_folder(out, n).has(runs.RECORD)]
         if to is not None and to not in finished:
-            raise InputError(f"{out} has no run {to!r}; the latest are {listed(finished[::-1])}.")
-        run = Run.open(out, name)
-        for ranking in run.rankings.values():
-            for part in ranking.parts():
-                part.check()
-        later = [publication.current, *publication.history]
-        passed = later[: later.index(name)] if name in later else later[:1]
-        withdrawn = {each: _inputs_of(publication, each) for each in passed if each}
+            raise InputError(f"{out} has no run {to!r}; the latest are {listed(finished)}.")
+        run = Run.open(out, to or publication.history[0])
+        for part in run.parts():
+            part.check()
+        line = list(filter(None, [publication.current, *publication.history]))
+        passed = (
+            line[: line.index(run.name)] if run.name in line else [n for n in line if n > run.name]
+        )
+        withdrawn = {name: _inputs_of(publication, name) for name in passed}
         publication.roll_back(run, withdrawn)
-    return {"out": str(out), "current": name, "withdrawn": list(withdrawn), "warnings": []}
+    return {"out": str(out), "current": run.name, "withdrawn": passed, "warnings": []}
 
 
 def _inputs_of(publication: Publication, name: str) -> str | None:
-    with suppress(DpuError):  # Its damage may be the reason to go back.
+    with past_damage():  # Its damage may be the reason to go back.
         return Run.open(publication.out, name).record.inputs
     return None

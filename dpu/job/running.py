@@ -5,12 +5,12 @@ from typing import Any
 
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.errors import DpuError, GuardError, Notice, StorageError
+from dpu.errors import DpuError, GuardError, Notice
 from dpu.job import guards, ingesting
 from dpu.job.collecting import collect
 from dpu.job.inputs import check_destinations, checked_request, cluster_of, lists_of
 from dpu.job.jobfile import Job, read_job
-from dpu.job.producing import Order, produce
+from dpu.job.producing import Order, if_sound, produce
 from dpu.job.ranking import seed_set_of
 from dpu.job.reporting import Reporter, reporting
 from dpu.store import commits
@@ -41,10 +41,9 @@ def run(
 
 def carry_out(cluster: Cluster, job: Job, force: bool, is_attended: bool = True) -> Summary:
     started, out = time.monotonic(), Place.at(job.out)
-    copy = Place.at(job.metrics) if job.metrics else None
     with (
         cluster.holding(out, KIND) as holder,
-        reporting(out, holder, copy, is_attended=is_attended) as reporter,
+        reporting(out, holder, job.metrics, is_attended=is_attended) as reporter,
         using(cluster),
     ):
         publication, request = Publication.read(out), checked_request(job)
@@ -64,7 +63,7 @@ def carry_out(cluster: Cluster, job: Job, force: bool, is_attended: bool = True)
                 "seconds": time.monotonic() - started,
             }
 
-        if not force and (current := _current_for(order, publication)):
+        if not force and (current := _current_for(cluster, order, publication)):
             summary = summary_of(current)
         else:
             if not force and (objection := _if_withdrawn(order, publication)):
@@ -92,16 +91,10 @@ def _order(cluster: Cluster, job: Job, corpus: Corpus, started: float) -> Order:
     return Order(corpus, sets, job.settings(), started)
 
 
-def _current_for(order: Order, publication: Publication) -> Run | None:
-    """The current run, if it is still there and another would be the same."""
-    try:
-        current = publication.run()
-        current.check_present()
-    except StorageError:
-        raise
-    except DpuError:
-        return None
-    return current if current.record.inputs == order.inputs else None
+def _current_for(cluster: Cluster | None, order: Order, publication: Publication) -> Run | None:
+    """The current run, if it is whole and another would be the same."""
+    name = publication.current
+    return if_sound(cluster, publication.out, name, order.inputs) if name else None
 
 
 def _if_withdrawn(order: Order, publication: Publication) -> Notice | None:
@@ -153,7 +146,9 @@ def _preview(cluster: Cluster, job: Job, force: bool) -> Summary:
     publication, would_rank = Publication.read(out), True
     if corpus and not ingest["changed"] and not force:
         order = _order(cluster, job, corpus, time.monotonic())
-        would_rank = not (_current_for(order, publication) or _if_withdrawn(order, publication))
+        would_rank = not (
+            _current_for(None, order, publication) or _if_withdrawn(order, publication)
+        )
     lists = lists_of(job, corpus)
     return {
         "dry_run": True,

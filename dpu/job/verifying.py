@@ -1,5 +1,6 @@
 """`dpu.verify`."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, using
 from dpu.engine.verifying import faults_in
-from dpu.errors import DpuError, InputError, StorageError, counted
+from dpu.errors import DpuError, InputError, counted, past_damage
 from dpu.pages.features import WEB_VIEWS
 from dpu.store import commits, pins, runs
 from dpu.store.checks import Checkable, StoredModel, StoredSegment, StoredTable
@@ -19,6 +20,7 @@ from dpu.store.publication import Publication
 from dpu.store.rejects import rejects_folder
 from dpu.store.runs import Run
 from dpu.store.segments import ANCHORS, Segment
+from dpu.store.status import read_status
 
 _SHOWN = 3
 
@@ -30,12 +32,8 @@ class _Inventory:
 
     def add(self, find: Callable[[], Iterator[Checkable]]) -> None:
         """A damaged record hides what it names, but not the rest."""
-        try:
+        with past_damage(self.faults.append):
             self.things |= {repr(thing): thing for thing in find()}
-        except (InputError, StorageError):
-            raise
-        except DpuError as error:
-            self.faults.append(str(error))
 
 
 def verify(path: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
@@ -77,18 +75,20 @@ def _add_versions(inventory: _Inventory, place: Place, kind: str) -> None:
         inventory.faults.append(f"{place} has no manifest.")
     for version in versions:
         inventory.add(partial(_of_corpus if kind == "corpus" else _of_model, place, version))
-    inventory.add(partial(_of_pins, place))
+    with past_damage(inventory.faults.append):
+        for run, pin in pins.pins_of(place).items():
+            if pin.version not in versions:
+                manifest = place / commits.manifest_path(pin.version)
+                inventory.faults.append(f"{manifest}, which run {run} ranked, is missing.")
 
 
 def _add_runs(inventory: _Inventory, out: Place) -> None:
-    names = {n for n in runs.run_names(out) if runs.run_folder(out, n).has(runs.RECORD)}
-    try:
+    names = set(runs.runs_with(out, runs.RECORD))
+    with past_damage(inventory.faults.append):
         publication = Publication.read(out)
         names |= {*filter(None, [publication.current]), *publication.history}
-    except (InputError, StorageError):
-        raise
-    except DpuError as error:
-        inventory.faults.append(str(error))
+    with past_damage(inventory.faults.append):
+        read_status(out)
     for name in sorted(names):
         inventory.add(partial(_of_run, out, name))
 
@@ -107,18 +107,12 @@ def _of_model(place: Place, version: int) -> Iterator[Checkable]:
     yield StoredModel(place, version)
 
 
-def _of_pins(corpus: Place) -> Iterator[Checkable]:
-    versions = commits.versions(corpus)
-    for run, pin in pins.pins_of(corpus).items():
-        if pin.version not in versions:
-            raise DpuError(
-                f"{corpus / commits.manifest_path(pin.version)}, of run {run}, is missing."
-            )
-    yield from ()
-
-
 def _of_run(out: Place, name: str) -> Iterator[Checkable]:
     run = Run.open(out, name)
+    try:
+        json.loads(run.folder.read_if_there(runs.SUMMARY) or "{}")
+    except ValueError:
+        raise DpuError(f"{run.folder / runs.SUMMARY} is damaged: it is not JSON.") from None
     for seed_set, ranking in run.rankings.items():
         if strays := ranking.strays():
             raise DpuError(f"{strays[0]} is no part of the ranking.")

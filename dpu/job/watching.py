@@ -6,10 +6,10 @@ from typing import Any
 from dpu.addresses import PathLike
 from dpu.errors import Notice
 from dpu.job.targets import out_at
-from dpu.store import commits, lock
+from dpu.store import lock
 from dpu.store.lock import timestamp
 from dpu.store.place import Place
-from dpu.store.publication import KIND, Publication
+from dpu.store.publication import Publication, require
 from dpu.store.status import read_status
 
 _STOP_SECONDS = 90  # A run waits up to a minute for its tasks.
@@ -44,8 +44,8 @@ def status_of(out: Place) -> dict[str, Any]:
     is_alive = holder is not None and holder.is_alive
     if last and last.state in _UNDER_WAY and not is_alive:
         last = read_status(out)  # It may have ended between the two looks.
-    if not last and not holder:
-        commits.require(out, KIND)
+    if not holder:
+        require(out)
     result: dict[str, Any] = dict.fromkeys(("job", "host", "run", "message", "step"))
     times: dict[str, float | None] = dict.fromkeys(("started", "finished", "succeeded"))
     result["state"] = "idle"

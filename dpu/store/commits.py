@@ -14,6 +14,7 @@ from dpu.store.records import Record
 CURRENT, LOCK, STATUS, METRICS = "current.json", "lock.json", "status.json", "metrics.prom"
 BESIDE_RUNS = (CURRENT, LOCK, STATUS, METRICS)
 _MARKER = "zarr.json"
+_OURS = re.compile(rb'{\n "kind": "(ranking|lock|status)",\n "format"|# HELP dpu_')
 _MANIFEST = re.compile(r"(\d{8})\.json")
 
 Manifest = TypeVar("Manifest", bound=Record)
@@ -42,7 +43,7 @@ def check_writable(place: Place, kind: str) -> None:
     if kind_of(place) is not None:
         require(place, kind)
     # A ranking adds only `runs` and a few files, so it may share a folder.
-    elif place.has(CURRENT) if kind == "ranking" else _holds_strangers(place):
+    elif _has_namesakes(place) if kind == "ranking" else _holds_strangers(place):
         raise InputError(f"{place} holds other files and is not a dpu {kind}; choose a new folder.")
 
 
@@ -118,6 +119,12 @@ def commit(place: Place, version: int, manifest: Record) -> None:
     raise DpuError(
         f"Another run committed to {place} in the meantime, so this one did not; run it again."
     )
+
+
+def _has_namesakes(place: Place) -> bool:
+    """Whether a ranking's files would replace someone else's."""
+    contents = () if (place / "runs").exists() else map(place.read_if_there, BESIDE_RUNS)
+    return any(content is not None and not _OURS.match(content) for content in contents)
 
 
 def _holds_strangers(place: Place) -> bool:

@@ -28,14 +28,17 @@ class Garbage:
     orphans: list[Place]  # pins whose folder of rankings cannot be found, and which were honoured
 
 
-def garbage_of(corpus: Place, needed: Collection[int], leaving: Collection[str]) -> Garbage:
+def garbage_of(corpus: Place, needed: Collection[int], leaving: Collection[Place]) -> Garbage:
     """Keeps the newest version, the `needed`, and those of all runs but the `leaving`."""
     versions = commits.versions(corpus)
     kept, stale, orphans = {*versions[-1:], *needed}, [], []
+    names = {run.name for run in leaving}
     for run, pin in pins.pins_of(corpus).items():
         out = Place.at(pin.out)
         is_there = run_folder(out, run).exists()
-        if run in leaving or (not is_there and commits.kind_of(out) == KIND):
+        # By name alone only if its folder has moved, since a copy has the same names.
+        is_gone = not is_there and (run in names or commits.kind_of(out) == KIND)
+        if is_gone or run_folder(out, run) in leaving:
             stale.append(pins.place_of(corpus, run))
             continue
         if not is_there and pin.version not in needed:

@@ -1,15 +1,16 @@
 """The one record that says which run is current, and which were before it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from dpu.addresses import PathLike
-from dpu.errors import InputError, LockedError
+from dpu.errors import DpuError, InputError, LockedError, past_damage
 from dpu.store import commits
 from dpu.store.commits import CURRENT
 from dpu.store.place import Place
 from dpu.store.records import Record
-from dpu.store.runs import RECORD, Run, run_folder, run_names
+from dpu.store.runs import PUBLISHED, RECORD, Run, run_names, runs_with
 
 KIND = "ranking"
 
@@ -25,6 +26,12 @@ class Current(Record):
     withdrawn: dict[str, str | None] = {}  # noqa: RUF012  (rolled back, each with its inputs)
 
 
+def require(out: Place) -> None:
+    """Refuse what is no folder of rankings. One may have no current run yet."""
+    if not (out / "runs").exists() and not out.has(commits.STATUS):
+        commits.require(out, KIND)
+
+
 @dataclass(frozen=True)
 class Publication:
     """A folder of rankings as it was when read. A change fails if another was made since."""
@@ -36,24 +43,30 @@ class Publication:
     withdrawn: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, out: Place) -> Self:
-        if (content := out.read_if_there(CURRENT)) is None:
-            return cls(out)
-        record, names = Current.decoded(content, out / CURRENT), run_names(out)
+    def read(cls, out: Place, *, to_mend: bool = False) -> Self:
+        content, record = out.read_if_there(CURRENT), None
+        with past_damage():
+            record = None if content is None else Current.decoded(content, out / CURRENT)
+        if record is None:
+            published = runs_with(out, PUBLISHED)
+            if (content is not None or published) and not to_mend:
+                latest = (published or runs_with(out, RECORD) or ["RUN"])[0]
+                raise DpuError(
+                    f"{out / CURRENT} is missing or damaged; 'dpu rollback --to {latest}' "
+                    "writes it anew."
+                )
+            return cls(out, content, None, published)
         if record.history is None:
-            earlier = (name for name in reversed(names) if name < record.run)
-            history = [name for name in earlier if run_folder(out, name).has(RECORD)]
+            history = [name for name in runs_with(out, RECORD) if name < record.run]
         else:
-            history = [name for name in record.history if name in names]
+            there = set(run_names(out))
+            history = [name for name in record.history if name in there]
         return cls(out, content, record.run, history, record.withdrawn)
 
     @classmethod
     def open(cls, address: PathLike) -> Self:
-        """One that has a current run."""
         out = Place.at(address)
-        if not out.has(CURRENT) and ((out / "runs").exists() or out.has(commits.STATUS)):
-            raise InputError(f"{out} has no ranking yet: no run has been published there.")
-        commits.require(out, KIND)
+        require(out)
         return cls.read(out)
 
     def run(self) -> Run:
@@ -70,7 +83,8 @@ class Publication:
         self._make_current(run, [self.current, *self.history] if self.current else [], {})
 
     def roll_back(self, run: Run, withdrawn: dict[str, str | None]) -> None:
-        history = [name for name in self.history if name != run.name and name not in withdrawn]
+        gone = {None, run.name, *withdrawn}
+        history = [name for name in (self.current, *self.history) if name and name not in gone]
         withdrawn = {k: v for k, v in (self.withdrawn | withdrawn).items() if k != run.name}
         self._make_current(run, history, withdrawn)
 
@@ -84,3 +98,5 @@ class Publication:
             raise LockedError(
                 f"Another run published to {self.out} in the meantime, so this one did not."
             ) from None
+        with suppress(DpuError):
+            run.folder.write(PUBLISHED, b"")

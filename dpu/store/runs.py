@@ -6,12 +6,13 @@ from typing import Any, Self
 
 from dpu.errors import DpuError, InputError, listed
 from dpu.store.place import DATED_NAME, Place
-from dpu.store.ranking import Ranking
+from dpu.store.ranking import Ranking, RankingPart
 from dpu.store.records import Record
 
 DEFAULT_SET = "default"
 # A seed set's name has no dot, so it cannot be one of these.
 RECORD, SUMMARY, WORK = "run.json", "summary.json", "work.tmp"
+PUBLISHED = "published.flag"  # lets the history be found again if current.json is lost
 _BASIS = "basis"
 
 
@@ -30,6 +31,11 @@ class RunRecord(Record):
 def run_names(out: Place) -> list[str]:
     """Oldest first, finished or not."""
     return [name for name in (out / "runs").names() if DATED_NAME.fullmatch(name)]
+
+
+def runs_with(out: Place, name: str) -> list[str]:
+    """Those that have this file, latest first."""
+    return [run for run in reversed(run_names(out)) if run_folder(out, run).has(name)]
 
 
 def run_folder(out: Place, name: str) -> Place:
@@ -61,7 +67,7 @@ def write_unmatched(run: Place, seed_set: str, kind: str, names: Sequence[str]) 
 
 def remove(run: Place) -> None:
     """If this is cut short, what is left can be neither published nor resumed."""
-    for part in (run / WORK / _BASIS, run / RECORD, run):
+    for part in (run / WORK / _BASIS, run / PUBLISHED, run / RECORD, run):
         part.remove()
 
 
@@ -89,6 +95,9 @@ class Run:
             )
             for name, rows in self.record.parts.items()
         }
+
+    def parts(self) -> list[RankingPart]:
+        return [part for ranking in self.rankings.values() for part in ranking.parts()]
 
     def ranking(self, seed_set: str | None) -> Ranking:
         rankings = self.rankings

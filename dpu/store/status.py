@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from dpu.errors import DpuError, InputError
+from dpu.errors import past_damage
 from dpu.store.commits import STATUS
 from dpu.store.place import Place
 from dpu.store.records import Record
@@ -33,12 +33,8 @@ def read_status(out: Place) -> Status | None:
     return None if content is None else Status.decoded(content, out / STATUS)
 
 
-def last_success(out: Place) -> float | None:
+def sound_status(out: Place) -> Status | None:
     """A damaged status must not stop the job that will replace it."""
-    try:
-        status = read_status(out)
-    except InputError:
-        raise
-    except DpuError:
-        return None
-    return status.succeeded if status else None
+    with past_damage():
+        return read_status(out)
+    return None

@@ -44,6 +44,7 @@ def test_a_run_keeps_what_it_was_made_from(nightly):
         "run.json",
         "summary.json",
         "metrics.prom",
+        "published.flag",
         "default",
     }
     record = json.loads((run / "run.json").read_text())
@@ -142,11 +143,35 @@ def test_each_guard_holds_and_can_be_turned_off(nightly, guard, seeds):
     assert nightly.run()["changed"]
 
 
-def test_a_current_run_that_lost_a_part_is_not_called_unchanged(nightly):
-    next(nightly.out.rglob("part-*")).unlink()
+def test_a_damaged_run_is_neither_called_unchanged_nor_used_again(nightly):
+    def damage(run):
+        part = next((nightly.out / "runs" / run).rglob("part-*"))
+        part.write_bytes(part.read_bytes()[:-1])
+
+    damage(nightly.current)
+    assert nightly.run()["changed"]
+    damage(nightly.current)
+    nightly.list(nightly.seeds[1:])
     assert held(nightly) == ["current_unreadable"]
-    nightly.run(force=True)
-    assert len(dpu.top(nightly.out, None)) == 220
+    damage(spoilt := nightly.runs[-1])
+    assert nightly.run(force=True)["run"] != spoilt
+    assert len(dpu.top(nightly.out, None)) == 221
+
+
+@pytest.mark.parametrize("name", ["current.json", "lock.json", "status.json", "metrics.prom"])
+def test_someone_elses_file_is_not_replaced(new_job, name):
+    new_job.out.mkdir()
+    (new_job.out / name).write_text('{"kind": "mine"}')
+    with pytest.raises(dpu.InputError, match="holds other files"):
+        new_job.run()
+    assert contents(new_job.out) == {new_job.out / name: b'{"kind": "mine"}'}
+
+
+def test_a_view_that_cannot_exist_is_refused_before_the_ingest(new_job):
+    new_job.settings(tables="[fit]\nviews = ['txt']")
+    with pytest.raises(dpu.InputError, match="did you mean 'text'"):
+        new_job.run()
+    assert not new_job.corpus.exists()
 
 
 def test_bad_input_is_recorded_and_the_last_ranking_stays(nightly):
@@ -203,7 +228,8 @@ def test_seed_sets_share_one_pass_and_rank_as_if_alone(nightly, client, tmp_path
     with monkeypatch.context() as patched:
         patched.setattr(score, "_score_segment", watched)
         patched.setattr(score, "PART_ROWS", 100)
-        summary = nightly.run()
+        assert held(nightly) == ["seed_drop"]  # The set 'default' has gone.
+    summary = nightly.run(force=True)
     reads = (tmp_path / "reads").read_text().splitlines()
     assert len(reads) == len(set(reads)) == 4 * summary["ingest"]["segments"]
     for name, seeds in (("news", nightly.seeds), ("help", other)):
@@ -243,6 +269,8 @@ def test_an_interrupted_ranking_goes_on_from_what_it_had_scored(
     assert len(done) >= 2
 
     corpus = shutil.copytree(site.corpus, tmp_path / "corpus")
+    spoilt = next(out.rglob(f"0-0-{done.pop()}"))
+    spoilt.write_bytes(spoilt.read_bytes().replace(b"http://", b"xttp://"))
     for number in done:  # What was scored is not read again, and nothing is fitted.
         shutil.rmtree(corpus / score.segments_of(score.Corpus.open(corpus))[number].entry.path)
     dpu.rank(corpus, site.seeds, out, client=client)

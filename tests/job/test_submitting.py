@@ -9,10 +9,11 @@ import time
 from contextlib import suppress
 
 import pytest
+from distributed import Event
 
 import dpu
 from dpu.cli.main import main
-from dpu.engine import connecting, readiness
+from dpu.engine import connecting, driver, readiness
 from tests.processes import certificates, dask_cluster
 from tests.samples import assert_same_ranking, codes
 
@@ -87,6 +88,26 @@ def test_bad_input_comes_back_to_the_submitter(new_job, secure, capsys):
     assert dpu.status(new_job.out)["state"] == "failed"
 
 
+def test_a_cluster_that_does_not_answer_shows_in_the_status(nightly, secure, monkeypatch):
+    monkeypatch.setattr(connecting, "_CONNECT_SECONDS", 1)
+    assert main(["submit", str(nightly.file), "--scheduler", secure.address]) == 2
+    assert dpu.status(nightly.out)["state"] == "failed"
+
+
+def test_a_job_that_was_given_up_while_it_waited_never_runs(new_job, secure, monkeypatch, capsys):
+    monkeypatch.setattr(driver, "_START_SECONDS", 0.5)
+    free = Event(client=secure.client)
+    busy = secure.client.submit(lambda name: Event(name).wait(), free.name)
+    wait_for(lambda: any(secure.client.call_stack().values()))
+    assert main(["submit", str(new_job.file), *secure.flags]) == 1
+    assert "No worker started the job" in capsys.readouterr().err
+    wait_for(lambda: "dpu_job" not in str(secure.client.processing()))
+    free.set()
+    assert busy.result()
+    secure.client.submit(abs, 1).result()
+    assert not (new_job.out / "status.json").exists()
+
+
 def test_a_cancelled_job_stops_and_says_so(new_job, secure):
     submit_slow(new_job, secure)
     assert main(["submit", str(new_job.file), *secure.flags]) == 4
@@ -102,13 +123,13 @@ def test_a_job_outlasts_its_worker_and_dies_with_its_cluster(new_job, secure):
     job = dpu.status(new_job.out)["job"]
     os.kill(first, signal.SIGKILL)
 
-    def driver():
+    def holder():
         return json.loads((new_job.out / "lock.json").read_text())["pid"]
 
-    wait_for(lambda: driver() != first and dpu.status(new_job.out)["state"] == "running")
+    wait_for(lambda: holder() != first and dpu.status(new_job.out)["state"] == "running")
     assert dpu.status(new_job.out)["job"] == job
     secure.client.close()
-    for pid in (*secure.nanny_pids, driver(), secure.pid):
+    for pid in (*secure.nanny_pids, holder(), secure.pid):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     assert ending_of(new_job)["state"] == "died"

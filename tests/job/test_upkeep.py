@@ -1,6 +1,7 @@
 """`rollback`, `gc` and `verify`."""
 
 import json
+import os
 import random
 import shutil
 
@@ -31,8 +32,11 @@ def test_a_rollback_holds_until_something_changes(nightly, capsys):
     assert nightly.run(dry_run=True)["would_rank"] is False
     with pytest.raises(dpu.GuardError, match=f"{second} was rolled back"):
         nightly.run()
+    os.utime(nightly.folder / "crawl" / "b.jsonl")
+    with pytest.raises(dpu.GuardError, match=f"top is that of run {second}"):
+        nightly.run()
     assert dpu.gc(nightly.out, keep=1)["removed_runs"] == []
-    with pytest.raises(dpu.InputError, match=f"no run '../x'; the latest are '{second}'"):
+    with pytest.raises(dpu.InputError, match=f"no run '../x'; the latest are .*'{second}'"):
         dpu.rollback(nightly.out, to="../x")
 
     nightly.list(nightly.seeds[1:])
@@ -44,6 +48,21 @@ def test_a_rollback_holds_until_something_changes(nightly, capsys):
     with pytest.raises(dpu.DpuError, match=f"{part} is damaged"):
         dpu.rollback(nightly.out)
     assert nightly.current == second
+    dpu.rollback(nightly.out, to=third)
+    assert dpu.status(nightly.out)["history"] == [second, nightly.first["run"]]
+
+
+@pytest.mark.parametrize("fault", ["lost", "damaged"])
+def test_without_its_current_record_nothing_is_published_or_removed(nightly, client, fault):
+    record, first = nightly.out / "current.json", nightly.first["run"]
+    record.unlink() if fault == "lost" else record.write_text("{}")
+    for command in (nightly.run, lambda: dpu.gc(nightly.file), lambda: dpu.top(nightly.out)):
+        with pytest.raises(dpu.DpuError, match=f"dpu rollback --to {first}"):
+            command()
+    with pytest.raises(dpu.DpuError, match=r"current\.json is missing or damaged"):
+        dpu.verify(nightly.out, client=client)
+    dpu.rollback(nightly.out, to=first)
+    assert nightly.run()["changed"] is False
 
 
 def test_gc_keeps_all_that_the_kept_runs_need_and_no_more(nightly, client, tmp_path):
@@ -62,6 +81,11 @@ def test_gc_keeps_all_that_the_kept_runs_need_and_no_more(nightly, client, tmp_p
     (nightly.out / "runs" / "notes.txt").write_text("not dpu's")
     runs, before, ranked = nightly.runs, (files(nightly.folder), size()), scores(nightly.out)
 
+    copy = shutil.copytree(nightly.out, tmp_path / "copy")
+    (job := tmp_path / "copy.toml").write_text(
+        f"sources = 's'\nseeds = 's'\nout = '{copy}'\ncorpus = '{nightly.corpus}'"
+    )
+    assert dpu.gc(job, keep=1, dry_run=True)["removed_versions"] == []
     plan = dpu.gc(nightly.file, keep=2, dry_run=True)
     assert (files(nightly.folder), size()) == before
     assert dpu.gc(nightly.file, keep=2) == plan | {"dry_run": False}
@@ -118,12 +142,12 @@ def test_verify_names_any_object_that_is_lost_or_has_a_flipped_bit(
     stored = [path for path in (tmp_path / kind).rglob("*") if path.is_file()]
     chunks = sorted(path for path in stored if path.name.startswith("c."))
     metadata = sorted(path for path in stored if path.name == "zarr.json")
-    records = set(stored) - {*chunks, *metadata} - set(tmp_path.rglob("summary.json"))
+    records = set(stored) - {*chunks, *metadata} - set(tmp_path.rglob("*.flag"))
     rng = random.Random(0)
     assert len(chunks) > 5
     for path in (*records, *rng.sample(chunks, 6), *rng.sample(metadata, 4)):
         content = path.read_bytes()
-        at = content.index(b'"format"') + 3 if path.suffix == ".json" and path in records else 0
+        at = content.find(b'"checksum"') + 1 if path in records else 0
         at = 30 if path.suffix == ".parquet" else at
         path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
         for _ in range(1 if path in records else 2):
