@@ -35,7 +35,7 @@ def files(folder: str, pattern: str) -> Iterator[tuple[str, Status | None]]:
     matches_all = "**" in pattern and not Path(pattern).name.strip("*")
     for path in _matches(top, pattern) if pattern else [top]:
         if not (matches_all and path.is_dir()):
-            yield from ((file.relative_to(top).as_posix(), None) for file in _walk(path))
+            yield from ((name, None) for name in _walk(path, path.relative_to(top).as_posix()))
 
 
 def has_match(folder: str, pattern: str) -> bool:
@@ -101,15 +101,21 @@ def _matches(top: Path, pattern: str) -> Iterator[Path]:
             yield path
 
 
-def _walk(path: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _walk(path: Path, relative: str, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
     """Follows links that make no loop."""
     if is_output(path):
         return
     if not path.is_dir():
-        yield path
+        yield relative
     elif (real := path.resolve()) not in ancestors:
-        with reading(str(path)):
-            names = sorted(os.listdir(path))  # noqa: PTH208
-        for name in names:
-            if not _UNFINISHED_OR_HIDDEN.match(name):
-                yield from _walk(path / name, (*ancestors, real))
+        with reading(str(path)), os.scandir(path) as listing:
+            entries = sorted((each.name, each.is_file(follow_symlinks=False)) for each in listing)
+        prefix = "" if relative == "." else f"{relative}/"
+        for name, is_plain in entries:
+            if _UNFINISHED_OR_HIDDEN.match(name):
+                continue
+            # A Path for each file would double the cost of a night's listing.
+            if is_plain and name not in commits.BESIDE_RUNS:
+                yield prefix + name
+            else:
+                yield from _walk(path / name, prefix + name, (*ancestors, real))

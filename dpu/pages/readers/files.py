@@ -1,11 +1,13 @@
 """Source files: their formats, and opening them whatever their compression."""
 
 import lzma
+import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias, cast
 
@@ -92,6 +94,7 @@ def format_of(name: str) -> Format | None:
     return _SUFFIXES.get(suffix_of(name))
 
 
+@lru_cache(maxsize=8)
 def suffix_of(name: str) -> str:
     """In lower case, and without that of any compression."""
     bare = re.sub(r"(?<=\.tar)\.(bz2|xz)$", "", uncompressed(shown(name)).lower())
@@ -106,7 +109,7 @@ def status_of(address: str) -> Status:
     with reading(address):
         if is_remote(address):
             return remote.status(address)
-        status = Path(address).stat()
+        status = os.stat(address)  # noqa: PTH116  (once for each document, every night)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{address} is not a regular file, and workers cannot share a stream.")
     return Status(status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
