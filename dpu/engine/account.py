@@ -132,7 +132,7 @@ def warnings_of(account: Account, stored: int, stage: Place) -> list[Notice]:
         ),
         "pages_cut": (
             account.cut,
-            f"{counted(account.cut, 'page')} had to be cut for length, nesting or links.",
+            f"{counted(account.cut, 'page')} had been cut, by a limit or by the crawler.",
         ),
     }
     return [Notice(code=code, message=message) for code, (count, message) in cases.items() if count]

@@ -1,8 +1,10 @@
 """An ingest: find what changed, read it into segments, settle those with the old ones, commit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import xxhash
@@ -32,12 +34,14 @@ from dpu.store import corpus as corpora
 from dpu.store.corpus import Corpus, Manifest, SourceEntry, VacatedEntry
 from dpu.store.place import Place, dated_name, unique_name
 from dpu.store.rejects import keep_rejects
+from dpu.store.scratch import Scratch
 from dpu.store.segments import Segment
 from dpu.version import code_version
 
 # After bad input a smaller ingest leaves nothing. A larger one keeps its work for the next try.
 _WORTH_KEEPING = 10**9
 _ROOTS_CHECKED = 20
+_FINDING_TASKS = 16  # a thread
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ def ingest(cluster: Cluster, request: Request, place: Place) -> tuple[Corpus, di
 
         with commits.staging(place, Manifest.kind, place.path_to(begun.stage), keeps) as stage:
             with cluster.writing(stage) as scratch:
-                found = cluster.map("Finding files", sources.find, request.roots, scratch=scratch)
+                found = _find(cluster, request.roots, scratch)
                 stored = before.manifest if before else None
                 changes = compare(found, stored, request.fields, mirror=request.mirror)
                 size = max(size, changes.size)
@@ -109,6 +113,17 @@ def ingest(cluster: Cluster, request: Request, place: Place) -> tuple[Corpus, di
         message = f"{counted(others, 'file')} went unread: of no known format, or not asked for."
         warnings.append(Notice(code="files_ignored", message=message))
     return corpus, {"changed": True, **manifest.account, "warnings": warnings}
+
+
+def _find(cluster: Cluster, roots: Sequence[Root], scratch: Scratch) -> list[sources.Found]:
+    """A shell can expand a pattern to thousands of roots, each less work than a task."""
+    size = math.ceil(len(roots) / (_FINDING_TASKS * cluster.threads)) or 1
+    batches = [roots[start : start + size] for start in range(0, len(roots), size)]
+    return list(chain(*cluster.map("Finding files", _find_each, batches, scratch=scratch)))
+
+
+def _find_each(roots: Sequence[Root], scratch: Scratch) -> list[sources.Found]:
+    return [sources.find(root, scratch) for root in roots]
 
 
 def _extend(

@@ -6,8 +6,8 @@ What a task has done is noted in the run's folder, and another attempt does not 
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,9 @@ class _Pass:
         models = tuple(runs.model_folder(self.run, name) for name in self.seed_sets)
         return load_scorers(models, self.corpus_identity)
 
+    def once(self, step: str, do: Callable[["_Pass"], Any]) -> Any:
+        return self.work.once(step, lambda work: do(replace(self, work=work)))
+
     def shuffle(self, seed_set: str) -> Shuffle:
         return Shuffle(self.work, f"scores-{seed_set}", self.segments, self.parts)
 
@@ -67,7 +70,7 @@ def score_and_sort(
         work = Work(run / runs.WORK, scratch)
         job = _Pass(run, tuple(seed_sets), corpus.manifest.identity, work, len(segments), parts)
         # Every attempt must cut at the same pivots, and other machines may round otherwise.
-        pivots = work.once("pivots", lambda: _find_pivots(cluster, segments, pages, job))
+        pivots = job.once("pivots", lambda _: _find_pivots(cluster, segments, pages, job))
         tasks = cluster.start(
             _score_segment, list(enumerate(segments)), job=job, pivots=cluster.share(pivots)
         )
@@ -120,7 +123,7 @@ def _score_segment(
 ) -> Array:
     """For each seed set: the rows sent to each part, the seeds, and the pages without a view."""
     number, segment = numbered
-    counts = job.work.once(f"segment-{number}", lambda: _send(number, segment, job, pivots))
+    counts = job.once(f"segment-{number}", lambda it: _send(number, segment, it, pivots))
     report_pages(segment.entry.pages)
     return np.array(counts, np.int64)
 
@@ -151,7 +154,7 @@ def _part_of(table: pa.Table, pivots: _Pivots) -> Array:
 
 
 def _sort_part(part: tuple[int, int], job: _Pass, seed_set: str) -> Any:
-    return job.work.once(f"part-{seed_set}-{part[0]}", lambda: _write_part(*part, job, seed_set))
+    return job.once(f"part-{seed_set}-{part[0]}", lambda it: _write_part(*part, it, seed_set))
 
 
 def _write_part(number: int, rows_before: int, job: _Pass, seed_set: str) -> tuple[int, str]:
@@ -169,4 +172,6 @@ def _write_part(number: int, rows_before: int, job: _Pass, seed_set: str) -> tup
     }
     job.work.check_open()
     folder = runs.parts_folder(job.run, seed_set)
-    return len(table), ranking.write_part(folder, number, pa.table(ranked))
+    checksum = ranking.write_part(folder, number, pa.table(ranked))
+    job.work.note(folder / ranking.part_name(number), checksum)
+    return len(table), checksum

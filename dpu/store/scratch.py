@@ -37,12 +37,16 @@ class Scratch:
 
     def write(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
         self.check_open()
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, batches[0].schema) as file:
-            for batch in batches:
-                file.write_batch(batch)
-        self.place.write(name, sink.getvalue().to_pybytes())
+        self.place.write(name, encoded(batches))
 
     def read(self, name: str, batch: int) -> pa.RecordBatch:
         with self.place.open(name) as source:
             return pa.ipc.open_file(source).get_batch(batch)
+
+
+def encoded(batches: Sequence[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batches[0].schema) as file:
+        for batch in batches:
+            file.write_batch(batch)
+    return bytes(sink.getvalue().to_pybytes())

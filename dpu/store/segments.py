@@ -141,9 +141,12 @@ class Segment:
 
     def with_view(self, stage: Place, name: str, values: Rows) -> "Segment":
         """Write a view, a row for each stored row, in place of any of that name."""
-        layers = {**self.entry.layers, name: self._write(stage, "view", {"values": values})}
+        path, size = _write(self.corpus, stage, "view", {"values": values})
+        layers = {**self.entry.layers, name: path}
         view_pages = {**self.entry.view_pages, name: int(present(values)[self.live()].sum())}
-        return self._with(layers=layers, view_pages=view_pages)
+        # Compaction plans its memory by `bytes`. A view that is replaced was about as large.
+        size = size if self.entry.bytes and name not in self.entry.layers else 0
+        return self._with(layers=layers, view_pages=view_pages, bytes=self.entry.bytes + size)
 
     def without_views(self, names: Container[str]) -> "Segment":
         return self._with(

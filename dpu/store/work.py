@@ -1,13 +1,16 @@
 """Scratch space that outlasts an attempt, so that the next can go on from what was done."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
+from dpu.errors import past_damage
+from dpu.store.place import Place
+from dpu.store.ranking import checksum_of
 from dpu.store.records import Record
-from dpu.store.scratch import Scratch
+from dpu.store.scratch import Scratch, encoded
 
 
 class _Done(Record):
@@ -15,27 +18,38 @@ class _Done(Record):
     format = 1
 
     result: Any
+    files: dict[str, str]  # the checksum of each, by its path in the run's folder
 
 
 @dataclass(frozen=True)
 class Work(Scratch):
     attempt: Scratch  # Tasks stop when this closes.
+    written: dict[str, str] = field(default_factory=dict, compare=False)
 
     def check_open(self) -> None:
         self.attempt.check_open()
 
     def write(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
-        super().write(name, batches)
-        file = self.place / name
-        file.parent.sync(file.name)  # Or a power cut could tear a file that is noted as done.
+        self.check_open()
+        self.place.write(name, content := encoded(batches))
+        self.note(self.place / name, checksum_of(content))
 
-    def once(self, step: str, do: Callable[[], Any]) -> Any:
-        """The result, in JSON values, of a step that is done only if no attempt has done it."""
+    def note(self, file: Place, checksum: str) -> None:
+        self.written[self.place.parent.path_to(file)] = checksum
+
+    def once(self, step: str, do: Callable[["Work"], Any]) -> Any:
+        """A step's result, in JSON values. It is done again only if its files are not whole."""
         self.check_open()
         folder = self.place / "steps.done"
-        if (content := folder.read_if_there(step)) is not None:
-            return _Done.decoded(content, folder / step).result
-        result = do()
+        with past_damage():
+            done = _Done.read(folder, step)
+            if all(self._is_whole(*file) for file in done.files.items()):
+                return done.result
+        result = do(work := replace(self, written={}))
         self.check_open()
-        _Done(result=result).write(folder, step)
+        _Done(result=result, files=work.written).write(folder, step)
         return result
+
+    def _is_whole(self, path: str, checksum: str) -> bool:
+        content = self.place.parent.read_if_there(path)
+        return content is not None and checksum_of(content) == checksum

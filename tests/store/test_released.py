@@ -5,6 +5,7 @@ of which the second replaces part of the first, and their corpus, and a ranking 
 Never remake one.
 """
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 
 import dpu
 from dpu.job.jobfile import read_job
-from tests.samples import assert_same_ranking, stored, stored_chunks, stored_terms
+from tests.samples import assert_same_ranking, scores, stored, stored_chunks, stored_terms
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda p: p.name)
@@ -49,6 +50,24 @@ def test_the_same_sources_still_give_the_same_hashes_and_features(job, client, t
         assert by_id(tmp_path / "again", name) == by_id(job.corpus, name)
 
 
-def test_the_stored_job_runs_again(job, client, tmp_path):
+def test_the_stored_job_runs_again_and_can_be_rolled_back(job, client, tmp_path):
+    before = dpu.info(job.out)["run"], scores(job.out)
     summary = dpu.run(tmp_path / "job.toml", client=client)
     assert (summary["pages"], summary["seeds"]) == (60, 6)
+    assert (dpu.rollback(job.out)["current"], scores(job.out)) == before
+    dpu.gc(tmp_path / "job.toml", keep=1)
+    for path in (job.corpus, job.out):
+        assert dpu.verify(path, client=client)["faults"] == []
+
+
+@pytest.mark.parametrize(
+    "record",
+    ["*.zarr/manifests/*", "*/runs/*/*/model/manifests/*", "*/current.json", "*/runs/*/run.json"],
+)
+def test_a_newer_format_is_refused(job, tmp_path, record):
+    for path in tmp_path.glob(record):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99, "new": 1}))
+    with pytest.raises(
+        dpu.InputError, match=r"format 99, and this dpu reads up to \d; upgrade dpu"
+    ):
+        dpu.score(job.corpus, dpu.info(job.out)["model"], tmp_path / "again")
