@@ -163,7 +163,7 @@ def test_an_error_on_a_local_worker_shows_no_traceback(tmp_path):
     *progress, last = done.stderr.splitlines()
     assert (done.returncode, last) == (
         2,
-        f"dpu: error: Cannot read {tmp_path}/a.warc: Invalid WARC header.",
+        f"dpu: error: {tmp_path}/a.warc does not start with a WARC record.",
     )
     assert all(line[:2].isdigit() for line in progress)
     assert not (tmp_path / "corpus").exists()

@@ -47,7 +47,9 @@ def test_small_segments_are_merged_and_a_deleted_page_leaves_only_hashes(ingest,
     manifest = Corpus.open(corpus).manifest
     assert (len(before.segments), summary["segments"]) == (10, 2)
     assert all(entry.rows == entry.pages for entry in manifest.segments)
-    assert len(manifest.encoded()) < len(before.encoded()) / 2
+    entries = {"segments", "vacated"}
+    now, then = (len(each.model_dump_json(include=entries)) for each in (manifest, before))
+    assert now < then / 2
     (reserve,) = manifest.vacated
     assert (reserve.reserved, reserve.view_pages, reserve.links) == (1, {}, 0)
     assert not (corpus / reserve.path / "pages/snippet").exists()

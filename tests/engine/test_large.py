@@ -24,7 +24,6 @@ def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkey
 
     def watched(task, **shared):
         usual, reading.SEGMENT_BYTES = reading.SEGMENT_BYTES, 2**21
-        reading.features.count_terms([b"compiled"], 2**20)
         tracemalloc.start()
         try:
             account = reading.read_sources(task, **shared)
@@ -38,7 +37,10 @@ def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkey
     monkeypatch.setattr("dpu.engine.ingest.read_sources", watched)
     share = source.stat().st_size // 2 + 2**13
     monkeypatch.setattr(shares, "_LEAST_SHARE", share)
-    summary = dpu.ingest(source, tmp_path / "corpus", client=client)
+    for corpus in ("to-load-the-code", "measured"):
+        for path in tmp_path.glob("task-*"):
+            path.unlink()
+        summary = dpu.ingest(source, tmp_path / corpus, client=client)
     assert (summary["read"], summary["pages"]) == (90, 90)
     pages, peaks = zip(*(json.loads(p.read_text()) for p in tmp_path.glob("task-*")), strict=True)
     assert pages == pytest.approx((45, 45), abs=5)
