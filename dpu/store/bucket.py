@@ -87,6 +87,7 @@ class Bucket(Place):
             folders |= {key[:at] for key in batch for at in range(top, len(key)) if key[at] == "/"}
         if folders and self.address.startswith("s3"):  # SeaweedFS would go on listing them.
             self._delete(sorted(folders, reverse=True))
+            self._prune()
 
     def obstacle(self) -> None:
         """Some servers make a bucket at the first write, however its name was mistyped."""
@@ -102,6 +103,12 @@ class Bucket(Place):
                 yield key, buckets.status(self.address).size
         for relative, status in buckets.walk(self.address):
             yield f"{key}/{relative}".lstrip("/"), status.size
+
+    def _prune(self) -> None:
+        """A folder that had been emptied before is in no key, and keeps its parents listed."""
+        for name in buckets.children(self.address)[0]:
+            (self / name)._prune()
+        self._delete([bucket_and_key(self.address)[1]])
 
     def _delete(self, keys: list[str]) -> None:
         try:

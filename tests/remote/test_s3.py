@@ -127,6 +127,15 @@ def test_of_racing_swaps_one_wins(place):
             assert place.read("a") == held
 
 
+def test_removing_leaves_no_folder_that_had_been_emptied(bucket):
+    run = Place.at(bucket) / "run"
+    for name in ("kept", "work/scratch/open"):
+        run.write(name, b"x")
+    (run / "work/scratch/open").remove()
+    run.remove()
+    assert Place.at(bucket).names() == []
+
+
 def test_the_whole_job_in_a_bucket_gives_the_local_ranking(
     bucket, client, site, traces, s3_server, tmp_path
 ):
