@@ -194,6 +194,20 @@ def test_an_interrupted_ingest_leaves_no_file_and_no_process(site, tmp_path, num
     assert files(tmp_path) == []
 
 
+def test_a_job_that_is_told_to_stop_says_so_and_frees_its_locks(site, cluster, tmp_path):
+    (job := tmp_path / "job.toml").write_text(
+        f"sources = '{site.source}'\ncorpus = 'corpus'\nseeds = '{site.seeds_file}'\nout = 'out'\n"
+        "[ingest]\nsegment_rows = 1"
+    )
+    command = [*DPU, "run", job, "--scheduler", cluster.address]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Reading pages" in line for line in process.stderr)
+        process.terminate()
+        assert process.stderr.read() == "dpu: error: Interrupted.\n"
+    assert (process.returncode, dpu.status(job)["state"]) == (143, "cancelled")
+    assert not list(tmp_path.rglob("lock.json"))
+
+
 def test_a_scheduler_that_dies_gives_one_sentence_and_status_1(site, tmp_path):
     with dask_cluster(tmp_path, workers=1) as doomed:
         doomed.client.close()

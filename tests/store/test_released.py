@@ -2,6 +2,7 @@
 
 Each archive in `released/` is a job folder as that release left it: two sources of generated pages,
 of which the second replaces part of the first, and their corpus, and a ranking for each job file.
+From format 2, `nightly/` holds a mirror with every kind of layer, two seed sets and a rollback.
 Never remake one.
 """
 
@@ -14,7 +15,7 @@ import pytest
 
 import dpu
 from dpu.job.jobfile import read_job
-from tests.samples import assert_same_ranking, scores, stored, stored_chunks, stored_terms
+from tests.samples import scores, stored, stored_chunks, stored_terms
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda p: p.name)
@@ -25,14 +26,29 @@ def job(request, tmp_path):
 
 
 def test_each_stored_model_gives_its_stored_ranking(job, client, tmp_path):
-    outs = [read_job(path).out for path in tmp_path.glob("*.toml")]
-    assert len(outs) > 1
-    for out in outs:
-        dpu.score(job.corpus, dpu.info(out)["model"], tmp_path / "again", client=client)
-        assert_same_ranking(tmp_path / "again", out)
-        new, old = (dpu.top(each, None).sort_by("id") for each in (tmp_path / "again", out))
-        assert set(old.schema) <= set(new.schema)
-        np.testing.assert_allclose(new["probability"], old["probability"], atol=1e-3)
+    jobs = [read_job(path) for path in tmp_path.rglob("*.toml")]
+    assert len(jobs) > 1
+    for each in jobs:
+        for name, stored_set in dpu.info(each.out)["seed_sets"].items():
+            dpu.score(each.corpus, stored_set["model"], tmp_path / "again", client=client)
+            new = dpu.top(tmp_path / "again", None, with_seeds=True).sort_by("id")
+            old = dpu.top(each.out, None, with_seeds=True, seed_set=name).sort_by("id")
+            assert set(old.schema) <= set(new.schema)
+            assert new.select(["id", "is_seed"]) == old.select(["id", "is_seed"])
+            np.testing.assert_allclose(new["score"], old["score"], atol=2e-4)
+            np.testing.assert_allclose(new["probability"], old["probability"], atol=1e-3)
+
+
+def test_a_stored_nightly_job_goes_on(client, tmp_path):
+    with tarfile.open(Path(__file__).with_name("released") / "format-2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "nightly"
+    status = dpu.status(folder / "job.toml")
+    assert (status["state"], len(status["history"])) == ("published", 1)
+    for name in ("corpus.zarr", "ranked"):
+        assert dpu.verify(folder / name, client=client)["faults"] == []
+    (folder / "takedowns.txt").write_text("")
+    assert dpu.run(folder / "job.toml", client=client)["pages"] == 46
 
 
 def test_the_same_sources_still_give_the_same_hashes_and_features(job, client, tmp_path):
