@@ -57,6 +57,19 @@ def pages(
         yield {**record, "html": f"<title>{text[:40]}</title><p>{text}</p><ul>{links}</ul>"}
 
 
+def unspaced(count: int) -> Iterator[str]:
+    """Texts of 3.4 KB in words of Han characters and kana, with a mark after every tenth or so."""
+    rng = np.random.default_rng(0)
+    han = 0x4E00 + 7 * (rng.zipf(1.1, (_VOCABULARY, 2)) % 2500)
+    points = np.column_stack([han, rng.integers(0x3041, 0x3094, (_VOCABULARY, 2))])
+    sizes = rng.integers(1, 5, _VOCABULARY)
+    words = ["".join(map(chr, row[:n])) for row, n in zip(points.tolist(), sizes, strict=True)]
+    for _ in range(count):
+        drawn = (rng.zipf(1.15, 200) % _VOCABULARY)[rng.integers(0, 200, 400)]
+        marks = rng.choice(["", "、"], len(drawn), p=[0.9, 0.1])
+        yield "".join(words[word] + mark for word, mark in zip(drawn, marks, strict=True))
+
+
 def _vocabulary(rng: np.random.Generator) -> np.ndarray:
     """Rarer words are longer."""
     lengths = (2.5 + 0.55 * np.log(np.arange(1, _VOCABULARY + 1)) + rng.random(_VOCABULARY)).astype(

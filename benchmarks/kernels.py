@@ -58,6 +58,17 @@ def hashing(texts: list[str]) -> bool:
     return race(name, len(texts), 10, ours, {"HashingVectorizer": lambda: peer.transform(texts)})
 
 
+def unspaced_hashing(texts: list[str]) -> bool:
+    """Against as many bytes of spaced text, which have under half as many terms."""
+    spaced, size = [text.encode() for text in texts], sum(len(text.encode()) for text in texts)
+    pages = [page.encode() for page in generated.unspaced(len(texts))]
+    pages = pages[: round(len(pages) * size / sum(map(len, pages)))]
+    peers = {"spaced text": partial(count_terms, spaced, _BUCKETS)}
+    return race(
+        "Hashing Han and kana", len(texts), 0.5, partial(count_terms, pages, _BUCKETS), peers
+    )
+
+
 def sparse_expansion(texts: list[str]) -> bool:
     counts = count_terms([text.encode() for text in texts], _BUCKETS)
     rows = TfIdf.of(counts).apply(counts)
@@ -113,7 +124,8 @@ def main() -> int:
     else:
         texts = [page["text"] for page in generated.pages(options.rows)]
     with threadpool_limits(1):
-        met = [hashing(texts), sparse_expansion(texts), gaussian_scoring(options.rows)]
+        met = [hashing(texts), unspaced_hashing(texts), sparse_expansion(texts)]
+        met.append(gaussian_scoring(options.rows))
     return 0 if all(met) else 1
 
 

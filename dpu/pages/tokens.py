@@ -117,8 +117,16 @@ def _hash_pairs(
     """Hash a run of unspaced characters, each with its marks. Return its end and the new count."""
     zero, one = np.uint64(0), np.uint64(1)
     single, pair, length = zero, zero, 0
-    while at < np.uint64(len(text)):
-        kind, multiplier, addend, after = _character(text, at, kinds, multipliers, addends)
+    two, three, end = np.uint64(2), np.uint64(3), np.uint64(len(text))
+    while at < end:
+        # Nearly all of them take three bytes, and a call costs more than decoding those.
+        if text[at] >> 4 == 0xE and at + two < end:
+            high, middle = np.int64(text[at]) & 0x0F, np.int64(text[at + one]) & 0x3F
+            point = np.uint64(high << 12 | middle << 6 | np.int64(text[at + two]) & 0x3F)
+            kind, multiplier, addend = kinds[point], multipliers[point], addends[point]
+            after = at + three
+        else:
+            kind, multiplier, addend, after = _character(text, at, kinds, multipliers, addends)
         if kind == UNSPACED:
             out[found] = pair
             found += np.uint64(length > 1)
