@@ -47,8 +47,10 @@ class Twins:
         """Edits half of the pages, of which some come and some go. Returns the calm run's time."""
         self.night += 1
         for half in (0, 1) if self.night == 1 else (self.night % 2,):
-            kept = [r for n, r in enumerate(self.records) if n < 120 or (n + self.night) % 11]
-            edited = [r | {"html": f"{r.get('html')} w{self.night}"} for r in kept[half::2]]
+            kept = [
+                r for n, r in enumerate(self.records[half::2]) if n < 60 or (n + self.night) % 11
+            ]
+            edited = [r | {"html": f"{r.get('html')} w{self.night}"} for r in kept]
             samples.write_jsonl(self.folder / "crawl" / f"{half}.jsonl", edited)
         seconds = dpu.run(self.calm / "job.toml", client=self.client)["seconds"]
         self.last_night, self.tonight = self.tonight, state_of(self.calm)
