@@ -157,12 +157,12 @@ class Cluster:
         try:
             self.check_wanted()
             report()
-            for future, result in as_completed(futures, loop=self.client.loop, with_results=True):
-                if isinstance(result, FutureCancelledError):
-                    raise result
-                done += 1
-                report()
-                yield future, result
+            # Asked for results too, this waits for ever if the scheduler dies in a fetch.
+            for batch in as_completed(futures, loop=self.client.loop).batches():
+                for future, result in zip(batch, self.client.gather(batch), strict=True):
+                    done += 1
+                    report()
+                    yield future, result
         except BaseException:
             with suppress(Exception):
                 self.client.cancel(list(futures))
