@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
+
+Summary: TypeAlias = dict[str, Any]  # of JSON values
 
 
 class DpuError(Exception):
@@ -11,7 +13,7 @@ class DpuError(Exception):
     `summary` is empty, unless the work got far enough to have one.
     """
 
-    def __init__(self, message: str = "", summary: dict[str, Any] | None = None) -> None:
+    def __init__(self, message: str = "", summary: Summary | None = None) -> None:
         super().__init__(message)
         self.summary = summary or {}
 

@@ -2,13 +2,10 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from rich.filesize import decimal
 
-from dpu.errors import counted
-
-Summary = dict[str, Any]
+from dpu.errors import Summary, counted
 
 
 def describe_plan(plan: Summary) -> Iterator[str]:

@@ -2,11 +2,8 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
-from dpu.errors import counted
-
-Summary = dict[str, Any]
+from dpu.errors import Summary, counted
 
 
 def describe(summary: Summary) -> Iterator[str]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from dpu.errors import Notice, past_damage
+from dpu.errors import Notice, Summary, past_damage
 from dpu.job.jobfile import Guards
 from dpu.job.producing import about
 from dpu.store.publication import Publication
@@ -12,7 +11,6 @@ from dpu.store.runs import Run
 
 _TOP_SHARE, _FEWEST, _MOST = 0.1, 20, 1000
 
-Summary = dict[str, Any]
 _Tops = dict[str, list[str]]  # the best ids of each seed set
 
 

@@ -4,9 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from dpu.errors import Cancelled, DpuError, GuardError, InputError, Notice
+from dpu.errors import Cancelled, DpuError, GuardError, InputError, Notice, Summary
 from dpu.job.metrics import metrics_of
 from dpu.store import lock
 from dpu.store.commits import METRICS, STATUS
@@ -14,8 +13,6 @@ from dpu.store.lock import Holder
 from dpu.store.place import Place
 from dpu.store.runs import SUMMARY, Run
 from dpu.store.status import State, Status, sound_status
-
-Summary = dict[str, Any]
 
 
 class Reporter:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, Cluster, using
-from dpu.errors import DpuError, GuardError, Notice
+from dpu.errors import DpuError, GuardError, Notice, Summary
 from dpu.job import guards, ingesting
 from dpu.job.collecting import collect
 from dpu.job.inputs import check_destinations, checked_request, cluster_of, lists_of
@@ -19,8 +19,6 @@ from dpu.store.place import Place
 from dpu.store.publication import KIND, Publication
 from dpu.store.runs import Run
 from dpu.store.status import State
-
-Summary = dict[str, Any]
 
 
 def run(

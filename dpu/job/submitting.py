@@ -19,7 +19,7 @@ from dpu.store.status import sound_status
 
 
 def submit(job: PathLike, *, force: bool = False, client: ClientLike = None) -> dict[str, Any]:
-    """Hand a job to a running cluster, and return its `status` once it has passed its checks.
+    """Hand a job to a running cluster, and return its `status` once it has started.
 
     The job goes on after the client has left. A Dask `client` overrides the job's `[cluster]`.
     """

@@ -13,7 +13,7 @@ from dpu.engine.verifying import faults_in
 from dpu.errors import DpuError, InputError, counted, past_damage
 from dpu.pages.features import WEB_VIEWS
 from dpu.store import commits, pins, runs
-from dpu.store.checks import Checkable, StoredModel, StoredSegment, StoredTable
+from dpu.store.checks import Checkable, StoredModel, StoredTable, pieces_of
 from dpu.store.corpus import Corpus, View
 from dpu.store.place import Place
 from dpu.store.publication import Publication
@@ -98,7 +98,7 @@ def _of_corpus(place: Place, version: int) -> Iterator[Checkable]:
     views = {ANCHORS: View(kind="sparse", dim=WEB_VIEWS[ANCHORS])}
     views |= manifest.views | manifest.idle_views
     for entry in (*manifest.segments, *manifest.vacated):
-        yield StoredSegment(Segment(place, entry), views)
+        yield from pieces_of(Segment(place, entry), views)
     rejects = rejects_folder(place / manifest.commit)
     yield from (StoredTable(rejects / name) for name in rejects.names() if name[0] != ".")
 

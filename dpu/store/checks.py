@@ -25,16 +25,32 @@ class Checkable(Protocol):
         """Raise a DpuError that names the first bad object."""
 
 
+def pieces_of(segment: Segment, views: Mapping[str, View]) -> list[Checkable]:
+    """A segment's rows, which are equal in all versions that have them, and its layers."""
+    entry = segment.entry
+    # A view that only masked rows have is not in the manifest, and is never read.
+    names = sorted(entry.view_pages.keys() & views.keys() - {ANCHORS})
+    own = {name: views[name] for name in names if name not in entry.layers}
+    added = {name: views[name] for name in names if name in entry.layers}
+    bare = type(entry)(
+        **entry.model_dump(include={"path", "rows", "links", "version"}),
+        pages=entry.rows,
+        view_pages=dict.fromkeys(own, 0),
+    )
+    dim = views[ANCHORS].dim
+    return [_Rows(Segment(segment.corpus, bare), own, dim), _Layers(segment, added, dim)]
+
+
 @dataclass(frozen=True)
-class StoredSegment:
+class _Rows:
     segment: Segment
     views: Mapping[str, View]
+    terms: int
 
     def check(self) -> None:
         segment, entry = self.segment, self.segment.entry
-        for path in entry.groups():
-            _check_metadata(segment.corpus / path)
-        every, live = np.arange(entry.rows), segment.live()
+        _check_metadata(segment.corpus / entry.path)
+        every = np.arange(entry.rows)
         columns = segments.VACATED_COLUMNS if segment.is_vacated else segments.COLUMNS
         for name in (*columns, "version"):
             segment.column(name, every)
@@ -42,16 +58,29 @@ class StoredSegment:
             segment.strings(name, every)
         for name in segments.SOURCE_STRINGS:
             segment.strings(name, None)
-        for name in entry.view_pages.keys() - {ANCHORS}:
-            # A view that only masked rows have is not in the manifest, and is never read.
-            if name in self.views:
-                segment.stored_view(name, self.views[name], every)
-        segment.anchor_sums(self.views[ANCHORS].dim, every)
+        for name, view in self.views.items():
+            segment.stored_view(name, view, every)
+        if len(segment.links(every, self.terms)[0]) != entry.links:
+            raise DpuError(f"{segment.corpus / entry.path} does not have the links that it should.")
+
+
+@dataclass(frozen=True)
+class _Layers:
+    segment: Segment
+    views: Mapping[str, View]
+    terms: int
+
+    def check(self) -> None:
+        segment, entry = self.segment, self.segment.entry
+        for path in entry.groups()[1:]:
+            _check_metadata(segment.corpus / path)
+        every = np.arange(entry.rows)
+        for name, view in self.views.items():
+            segment.stored_view(name, view, every)
+        segment.anchor_sums(self.terms, every)
         segment.aliases(every)
-        links = segment.links(every, self.views[ANCHORS].dim)[0]
-        found = (len(live), len(segment.reserved()), len(links))
-        if found != (entry.pages, entry.reserved, entry.links):
-            raise DpuError(f"{segment.corpus / entry.path} does not have the rows that it should.")
+        if (len(segment.live()), len(segment.reserved())) != (entry.pages, entry.reserved):
+            raise DpuError(f"{segment.corpus / str(entry.mask)} does not mask the rows it should.")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What nothing needs any longer. Whoever removes it must hold the lock, and have held it here."""
+"""What nothing needs any longer. The lock must be held from finding it to removing it."""
 
 import re
 from collections.abc import Collection, Iterator
