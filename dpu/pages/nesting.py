@@ -23,6 +23,7 @@ _BYTES_A_STEP = 8  # of copied text, which the parser does not free
 _VOID, _RAW, _BLOCK, _SCOPE, _TABLE, _PART, _CELL, _STYLE, _ANCHOR = (1 << n for n in range(9))
 _ITEM, _TERM, _LOOSE, _OPTIONAL, _SIBLING, _ALONE, _ROOT, _HTML = (1 << n for n in range(9, 17))
 _FOREIGN, _DRAWN, _WALL, _ROW, _SCRIPT, _STRICT, _FRAMES, _IGNORED = (1 << n for n in range(17, 25))
+_OUTSIDE = 1 << 25  # of a style that is open in a table, but not in its open cell
 _ELEMENTS = {
     _VOID: "area base basefont bgsound image input keygen link param source track wbr",
     _HTML | _VOID: "br embed hr img meta",
@@ -86,6 +87,7 @@ def _affordable(html: Array, known: Array, max_depth: int) -> int:
     # Not a plain 0, for which Numba would compile each callee a second time.
     at = depth = len(html) * 0
     elements = copies = steps = names = on_root = 0
+    fence = 0  # where what may be raw text ends: no comment or tag in it is trusted to pass that
     # The text since the last element, and that between a table's cells, each become one node.
     run, stray, is_split = 0, 0, False
     while True:
@@ -101,12 +103,13 @@ def _affordable(html: Array, known: Array, max_depth: int) -> int:
         if start == len(html) or steps > MAX_STEPS:
             return start
         if at > start:
-            is_split = True
+            at, is_split = fence if start < fence < at else at, True
             continue
         is_end = html[start + 1] == _SLASH
         name, at = _name(html, start + 1 + is_end, len(html), _GREATER)
         kind = known[name % _NAMES, 1] if known[name % _NAMES, 0] == name else 0
         attributes, new, at = _attributes(html, at, seen)
+        at = fence if start < fence < at else at
         names += new + (not seen[name % _NAMES])
         seen[name % _NAMES] = True
 
@@ -142,6 +145,8 @@ def _affordable(html: Array, known: Array, max_depth: int) -> int:
             depth += 1
             if kind & _RAW and not kinds & (_FOREIGN | _FRAMES):
                 at = _end_of_raw(html, at, name, kind)
+            elif kind & _RAW and fence < at:
+                fence = _end_of_raw(html, at, name, kind)
         if depth > max_depth or elements > MAX_ELEMENTS or copies > MAX_COPIES or steps > MAX_STEPS:
             return start
 
@@ -189,7 +194,19 @@ def _close_cell(opened: Array, depth: int, name: int, kind: int, is_end: bool) -
         return depth, True
     opened[at, _MARK] = name if kind & _CELL and not is_end else 0
     is_left = cell and (not is_end or name == cell or kind & (_ROW | _TABLE))
-    return at + 1 if is_left else depth, True
+    if cell and not is_left:
+        return depth, True
+    # A style from between the cells outlasts them, and is copied after each.
+    kept, in_cell = at + 1, opened[at, _MARK] != 0
+    for index in range(at + 1, depth):
+        if is_left and not opened[index, _KIND] & _OUTSIDE:
+            continue
+        for column in range(4):
+            opened[kept, column] = opened[index, column]
+        is_outside = in_cell and opened[kept, _KIND] & _STYLE
+        opened[kept, _KIND] = opened[kept, _KIND] & ~_OUTSIDE | (_OUTSIDE if is_outside else 0)
+        kept += 1
+    return kept, True
 
 
 @compiled
@@ -207,7 +224,7 @@ def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> int
         if not (is_end or kind & (_BLOCK | _STYLE)):  # An option closes only the one just before.
             return depth
         at -= 1
-    if at < 0:
+    if at < 0 or opened[at, _KIND] & _OUTSIDE:
         return depth
     for index in range(at + 1, depth):
         if kind & (_ALONE | _HTML) != _HTML or not opened[index, _KIND] & _OPTIONAL:

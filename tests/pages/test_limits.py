@@ -41,6 +41,9 @@ NESTING = [
     *("<svg><style><div>", "<script><!--<script></script><!--</script><div>"),
 ]
 COSTLY = {
+    "styles between cells": "<table>" + numbered("<b id=#><td></b><tbody>", 5000),
+    "comments in what may be a style": "<math><span>" + "<x/><style><!--</style>" * 5000,
+    "quotes in what may be a style": "<math><span>" + '<x/><style><i a="</style>' * 5000,
     **{unit: unit * 80_000 for unit in NESTING},
     "attributes": f"<p{numbered(' a#', 80_000)}>",
     "attributes of many bodies": numbered("<body a#>", 80_000),
