@@ -67,7 +67,7 @@ class Request:
 def open_to_extend(place: Place) -> Corpus | None:
     """The version that an ingest starts from, or None if it will be the first."""
     commits.check_writable(place, Manifest.kind)
-    before = Corpus.open(place) if commits.latest_version(place) else None
+    before = Corpus.if_any(place)
     if before and before.manifest.feature_version != FEATURE_VERSION:
         raise InputError(
             f"{place} has features of version {before.manifest.feature_version}, and this dpu "

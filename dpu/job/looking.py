@@ -11,7 +11,7 @@ from dpu.store import commits
 from dpu.store.corpus import Corpus
 from dpu.store.model_manifest import open_model
 from dpu.store.place import Place
-from dpu.store.publication import Publication
+from dpu.store.publication import Publication, is_begun
 
 
 def top(
@@ -43,9 +43,8 @@ def info(path: PathLike) -> dict[str, Any]:
         return {"kind": kind, **describe_corpus(corpus), **corpus.manifest.account, "warnings": []}
     if kind == "model":
         return {"kind": kind, "model": str(place), **open_model(path)[1].fit}
-    if kind is None and not (place / "runs").exists() and not place.has(commits.STATUS):
-        problem = "is not a dpu corpus, model or ranking" if place.exists() else "does not exist"
-        raise InputError(f"{place} {problem}.")
+    if kind is None and not is_begun(place):
+        raise commits.not_ours(place)
     return {"kind": "ranking", **Publication.open(path).run().summary}
 
 

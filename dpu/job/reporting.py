@@ -11,6 +11,7 @@ from dpu.store import lock
 from dpu.store.commits import METRICS, STATUS
 from dpu.store.lock import Holder
 from dpu.store.place import Place
+from dpu.store.publication import is_begun
 from dpu.store.runs import SUMMARY, Run
 from dpu.store.status import State, Status, sound_status
 
@@ -62,7 +63,7 @@ def reporting(
     out: Place, holder: Holder, copy: str | None, *, is_attended: bool
 ) -> Iterator[Reporter]:
     """Reports a failure. Bad input to an attended first job leaves nothing behind."""
-    is_first = not out.has(STATUS) and not (out / "runs").exists()
+    is_first = not is_begun(out)
     reporter = Reporter(out, holder, Place.at(copy) if copy else None)
     try:
         reporter.note("starting")

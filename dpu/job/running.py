@@ -13,7 +13,6 @@ from dpu.job.jobfile import Job, read_job
 from dpu.job.producing import Order, if_sound, produce
 from dpu.job.ranking import seed_set_of
 from dpu.job.reporting import Reporter, reporting
-from dpu.store import commits
 from dpu.store.corpus import Corpus
 from dpu.store.place import Place
 from dpu.store.publication import KIND, Publication
@@ -136,7 +135,7 @@ def _tidy(job: Job) -> list[Notice]:
 def _preview(cluster: Cluster, job: Job, force: bool) -> Summary:
     out, place = Place.at(job.out), Place.at(job.corpus)
     ingest = ingesting.preview(checked_request(job), place)
-    corpus = Corpus.open(place) if commits.latest_version(place) else None
+    corpus = Corpus.if_any(place)
     if not cluster.is_own:
         with using(cluster):
             cluster.connect()

@@ -10,7 +10,7 @@ from typing import Any
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, using
 from dpu.engine.verifying import faults_in
-from dpu.errors import DpuError, InputError, counted, past_damage
+from dpu.errors import DpuError, counted, past_damage
 from dpu.pages.features import WEB_VIEWS
 from dpu.store import commits, pins, runs
 from dpu.store.checks import Checkable, StoredModel, StoredTable, pieces_of
@@ -46,8 +46,7 @@ def verify(path: PathLike, *, client: ClientLike = None) -> dict[str, Any]:
     if kind is None:
         if commits.versions(place):
             raise DpuError(f"{place / 'zarr.json'} is missing or damaged.")
-        problem = "is not a dpu corpus, model or ranking" if place.exists() else "does not exist"
-        raise InputError(f"{place} {problem}.")
+        raise commits.not_ours(place)
     if kind == "ranking":
         _add_runs(inventory, place)
     else:

@@ -27,11 +27,15 @@ def kind_of(place: Place) -> str | None:
     return "ranking" if place.has(CURRENT) and (place / "runs").exists() else None
 
 
+def not_ours(place: Place, kind: str = "corpus, model or ranking") -> InputError:
+    problem = f"is not a dpu {kind}" if place.exists() else "does not exist"
+    return InputError(f"{place} {problem}.")
+
+
 def require(place: Place, kind: str) -> None:
     found = kind_of(place)
     if found is None:
-        problem = f"is not a dpu {kind}" if place.exists() else "does not exist"
-        raise InputError(f"{place} {problem}.")
+        raise not_ours(place, kind)
     if found != kind:
         raise InputError(f"{place} is a {found}, not a {kind}.")
 

@@ -98,6 +98,11 @@ class Corpus:
         place = Place.at(address)
         return cls(place, *commits.read_manifest(place, Manifest, version))
 
+    @classmethod
+    def if_any(cls, place: Place) -> Self | None:
+        """The newest version, or None if nothing has been committed there."""
+        return cls.open(place) if commits.latest_version(place) else None
+
 
 def commit(place: Place, before: Corpus | None, manifest: Manifest) -> Corpus:
     version = before.version + 1 if before else 1

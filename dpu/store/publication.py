@@ -26,9 +26,14 @@ class Current(Record):
     withdrawn: dict[str, str | None] = {}  # noqa: RUF012  (rolled back, each with its inputs)
 
 
+def is_begun(out: Place) -> bool:
+    """Whether a run or a job has left its mark here, published or not."""
+    return (out / "runs").exists() or out.has(commits.STATUS)
+
+
 def require(out: Place) -> None:
     """Refuse what is no folder of rankings. One may have no current run yet."""
-    if not (out / "runs").exists() and not out.has(commits.STATUS):
+    if not is_begun(out):
         commits.require(out, KIND)
 
 
