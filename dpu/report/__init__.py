@@ -1,0 +1,1 @@
+"""What people read of a ranking: exports, explanations and the HTML report."""
