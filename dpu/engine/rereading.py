@@ -1,0 +1,156 @@
+"""Reads stored pages again from their sources, which hold the full text. It needs no cluster.
+
+Each page is checked against its stored hashes, so what comes back is what was ranked.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dpu.addresses import is_remote, is_web
+from dpu.engine.roots import DOCUMENTS
+from dpu.errors import InputError
+from dpu.method.rows import Array
+from dpu.pages import features
+from dpu.pages.page import Outcome, Page, Rejected
+from dpu.pages.readers import documents, formats, positions
+from dpu.pages.readers.fields import Fields
+from dpu.pages.readers.files import Piece, describe, format_of
+from dpu.store.corpus import Corpus
+from dpu.store.segments import SOURCE_STRINGS, Segment
+
+Reason: TypeAlias = Literal["unreadable", "changed", "not_a_document"]
+
+_DOCUMENTS_AT_ONCE = 64
+
+
+class Lost(NamedTuple):
+    """Why a page cannot be had. `message` is a sentence that names the source."""
+
+    source: str
+    reason: Reason
+    message: str
+
+
+class _Wanted(NamedTuple):
+    number: int
+    id: str
+    source_address: str
+    source_fingerprint: str
+    position: int
+    hashes: bytes  # of the id and the content
+    record_hash: int
+
+
+def pages_of(corpus: Corpus, segment: Segment, rows: Array) -> list[Page | Lost]:
+    """One for each of these rows, which ascend. Only an outage of remote storage raises."""
+    found = dict(reread(locate(segment, rows), fields_of(corpus)))
+    return [found[number] for number in range(len(rows))]
+
+
+def locate(segment: Segment, rows: Array) -> pa.Table:
+    """What `reread` must know of these rows."""
+    used, source = np.unique(segment.column("source", rows), return_inverse=True)
+    words = np.hstack([segment.column(name, rows) for name in ("id_hash", "content_hash")])
+    hashes = pa.py_buffer(words.astype(">u8").tobytes())
+    return pa.table(
+        {
+            "id": segment.strings("id", rows),
+            **{n: segment.strings(n, used.astype(np.int64)).take(source) for n in SOURCE_STRINGS},
+            "position": segment.column("position", rows),
+            "hashes": pa.Array.from_buffers(pa.binary(32), len(rows), [None, hashes]),
+            "record_hash": segment.column("record_hash", rows),
+        }
+    )
+
+
+def fields_of(corpus: Corpus) -> dict[str, Fields]:
+    """For each source that was not read with the default fields."""
+
+    def restored(stored: Mapping[str, Any]) -> Fields:
+        return Fields(**{**stored, "vectors": tuple(stored.get("vectors", ()))})
+
+    sources = corpus.manifest.sources
+    return {address: restored(each.fields) for address, each in sources.items() if each.fields}
+
+
+def reread(located: pa.Table, fields: Mapping[str, Fields]) -> Iterator[tuple[int, Page | Lost]]:
+    """The number of each row of `located`, and its page. Each source is read once."""
+    files: dict[str, list[_Wanted]] = defaultdict(list)
+    folders: dict[str, list[_Wanted]] = defaultdict(list)
+    columns = (located[name].to_pylist() for name in _Wanted._fields[1:])
+    for each in map(_Wanted, range(len(located)), *columns):
+        address, format = each.source_address, format_of(each.source_address)
+        # A file's fingerprint starts with its size. That of a set of arrays is a hash.
+        if format is None or not re.match(r"\d+-", each.source_fingerprint):
+            message = f"{address} gave rows of numbers, not documents."
+            yield each.number, Lost(address, "not_a_document", message)
+        elif format in DOCUMENTS:
+            name = address.rpartition("/")[2] if is_web(address) else each.id
+            folders[address.removesuffix(name)].append(each)
+        else:
+            files[address].append(each)
+    for folder, wanted in folders.items():
+        for start in range(0, len(wanted), _DOCUMENTS_AT_ONCE):
+            yield from _documents(folder, wanted[start : start + _DOCUMENTS_AT_ONCE])
+    for address, wanted in files.items():
+        yield from _records(address, wanted, fields.get(address, Fields()))
+
+
+def _documents(folder: str, wanted: Sequence[_Wanted]) -> Iterator[tuple[int, Page | Lost]]:
+    names = [_unescaped(each.source_address.removeprefix(folder), folder) for each in wanted]
+    for each, outcome in zip(wanted, documents.read(_unescaped(folder), names), strict=True):
+        if isinstance(outcome, Page) and _is_same(outcome, each):
+            yield each.number, outcome
+        elif isinstance(outcome, Rejected) and outcome.reason == "unreadable_file":
+            yield each.number, Lost(each.source_address, "unreadable", outcome.detail)
+        else:
+            yield each.number, _changed(each.source_address)
+
+
+def _records(
+    address: str, wanted: Sequence[_Wanted], fields: Fields
+) -> Iterator[tuple[int, Page | Lost]]:
+    left, lost = {each.hashes[:16]: each for each in wanted}, _changed(address)
+    try:
+        for outcome in _outcomes(address, wanted, fields):
+            each = left.get(outcome.id_hash) if isinstance(outcome, Page) else None
+            if each and isinstance(outcome, Page) and _is_same(outcome, each):
+                del left[outcome.id_hash]
+                yield each.number, outcome
+                if not left:
+                    break
+    except InputError as error:
+        lost = Lost(address, "unreadable", str(error))
+    yield from ((each.number, lost) for each in left.values())
+
+
+def _outcomes(address: str, wanted: Sequence[_Wanted], fields: Fields) -> Iterable[Outcome]:
+    format = format_of(address)
+    assert format is not None
+    file = describe(_unescaped(address), format)
+    if all(each.source_fingerprint == file.fingerprint for each in wanted):
+        return positions.read(file, sorted(each.position for each in wanted), fields)
+    # Copying or appending changes a fingerprint and no page, and editing moves the pages.
+    return formats.read(Piece(file), fields, set())
+
+
+def _is_same(page: Page, stored: _Wanted) -> bool:
+    hashes = page.id_hash + features._content_hash(page)
+    return (hashes, page.record_hash) == (stored.hashes, stored.record_hash)
+
+
+def _changed(address: str) -> Lost:
+    return Lost(address, "changed", f"{address} has changed since it was ingested.")
+
+
+def _unescaped(name: str, folder: str = "") -> str:
+    """The bytes of a file's name that are no UTF-8 are stored as escapes."""
+    if "\\udc" not in name or is_remote(folder + name) or Path(folder + name).exists():
+        return name
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), name)
