@@ -1,0 +1,1 @@
+"""The whole pipeline's cost, beside what a user would otherwise run."""
