@@ -1,6 +1,8 @@
 """A place in a bucket. Its folders are only prefixes, and what is written is durable."""
 
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from typing import Any
@@ -12,10 +14,11 @@ from dpu.addresses import bucket_and_key
 from dpu.errors import StorageError
 from dpu.remote import buckets, files
 from dpu.remote.clients import request, store_at
-from dpu.store.place import Place, unique_name
+from dpu.store.place import Item, Place, unique_name
 
 _WRITER = "dpuwrite"  # an object's metadata, by which a `swap` knows its own write
 _SWAPS = 5
+_REQUESTS_AT_ONCE = 10
 
 
 class Bucket(Place):
@@ -34,14 +37,25 @@ class Bucket(Place):
     def sizes(self) -> Iterator[int]:
         return (size for _, size in self._below())
 
-    def objects(self, *, create: bool = False) -> ObjectStore:
+    def objects(self) -> ObjectStore:
         return store_at(self.address)
+
+    def for_each(self, request: Callable[[Item], None], items: Iterable[Item]) -> None:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            list(threads.map(request, items))
 
     def read(self, name: str) -> bytes:
         content = request(str(self / name), lambda store, key: bytes(store.get(key).bytes()))
         if not content:
             buckets.status(str(self / name))  # SeaweedFS reads a folder as an empty object.
         return content
+
+    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
+        stream = io.BytesIO(self.read(name))
+        return sum(map(stream.readinto, buffers)) + len(stream.read())
+
+    def create(self, name: str, buffers: Sequence[Any]) -> None:
+        self.write(name, b"".join(buffers))
 
     def open(self, name: str) -> AbstractContextManager[Any]:
         return files.opened(str(self / name), buffer=0)

@@ -11,13 +11,12 @@ import pyarrow.parquet as pq
 
 from dpu.errors import DpuError
 from dpu.store import commits, segments
+from dpu.store.chunked import METADATA
 from dpu.store.corpus import View
 from dpu.store.model import read_model
 from dpu.store.model_manifest import Manifest
 from dpu.store.place import Place
 from dpu.store.segments import ANCHORS, Segment
-
-_METADATA = "zarr.json"
 
 
 class Checkable(Protocol):
@@ -90,7 +89,7 @@ class StoredModel:
 
     def check(self) -> None:
         if commits.kind_of(self.place) is None:
-            raise DpuError(f"{self.place / _METADATA} is missing or damaged.")
+            raise DpuError(f"{self.place / METADATA} is missing or damaged.")
         manifest = commits.read_manifest(self.place, Manifest, self.version)[1]
         _check_metadata(self.place / manifest.commit)
         read_model(self.place, manifest)
@@ -113,15 +112,15 @@ def _check_metadata(group: Place) -> None:
     """dpu opens arrays directly, but other readers of zarr go through the groups."""
     for folder, kind in _nodes(group):
         if kind not in ("group", "array"):
-            raise DpuError(f"{folder / _METADATA} is missing or damaged.")
+            raise DpuError(f"{folder / METADATA} is missing or damaged.")
 
 
 def _nodes(folder: Place) -> Iterator[tuple[Place, str | None]]:
     try:
-        kind = json.loads(folder.read(_METADATA))["node_type"]
+        kind = json.loads(folder.read(METADATA))["node_type"]
     except (OSError, ValueError, LookupError, TypeError):
         kind = None
     yield folder, kind
     for name in folder.names() if kind == "group" else ():
-        if name != _METADATA and not folder.has(name):
+        if name != METADATA and not folder.has(name):
             yield from _nodes(folder / name)

@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from typing import Any
 import pyarrow as pa
 from obstore.store import LocalStore
 
-from dpu.errors import DpuError
-from dpu.store.place import Place, unique_name
+from dpu.errors import DpuError, StorageError
+from dpu.store.place import Item, Place, unique_name
 
 DRAFT = re.compile(r"\.dpu-[0-9a-f]{16}")
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -41,15 +41,29 @@ class Folder(Place):
         files = (path for path in (self.path, *self.path.rglob("*")) if path.is_file())
         return (path.stat().st_size for path in files)
 
-    def objects(self, *, create: bool = False) -> LocalStore:
-        if create:
-            self.path.mkdir(parents=True, exist_ok=True)
-        elif not self.path.is_dir():
+    def objects(self) -> LocalStore:
+        if not self.path.is_dir():
             raise FileNotFoundError(f"{self} is missing")
         return LocalStore(self.path)
 
+    def for_each(self, request: Callable[[Item], None], items: Iterable[Item]) -> None:
+        for item in items:
+            request(item)
+
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
+
+    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
+        with (self.path / name).open("rb") as file:
+            return sum(map(file.readinto, buffers)) + len(file.read())
+
+    def create(self, name: str, buffers: Sequence[Any]) -> None:
+        try:
+            (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                file.writelines(buffers)
+        except OSError as error:
+            raise StorageError(f"Cannot write {self / name}: {error.strerror}.") from None
 
     def open(self, name: str) -> AbstractContextManager[Any]:
         file: AbstractContextManager[Any] = pa.OSFile(str(self / name))

@@ -4,16 +4,18 @@ import os
 import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from obstore.store import ObjectStore
 
 from dpu.addresses import PathLike, absolute, is_remote, is_web, name_of, parent_of, shown
 from dpu.errors import InputError
+
+Item = TypeVar("Item")
 
 DATED_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 
@@ -91,11 +93,19 @@ class Place(ABC):
         """Of the object that is here, or of all below."""
 
     @abstractmethod
-    def objects(self, *, create: bool = False) -> ObjectStore:
+    def objects(self) -> ObjectStore:
         """For zarr."""
 
     @abstractmethod
+    def for_each(self, request: Callable[[Item], None], items: Iterable[Item]) -> None:
+        """Make a request for each item, as many at once as suits this kind of place."""
+
+    @abstractmethod
     def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
+        """Fill the buffers in turn, and return the object's size, whatever theirs is."""
 
     @abstractmethod
     def open(self, name: str) -> AbstractContextManager[Any]:
@@ -103,6 +113,10 @@ class Place(ABC):
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def create(self, name: str, buffers: Sequence[Any]) -> None:
+        """`write`, but it may be seen in part, so only where nobody looks yet."""
 
     @abstractmethod
     def sync(self, name: str | None = None) -> None:

@@ -19,6 +19,10 @@ def written(tmp_path):
     members = {
         "a/dense": rng.normal(size=(ROWS, 300)).astype(np.float32),  # three chunks
         "a/zeros": np.zeros(ROWS, np.uint8),
+        "a/flags": rng.random(ROWS) < 0.5,
+        "a/none": np.empty(0),
+        "a/swapped": np.arange(ROWS).astype(">u8"),
+        "a/strided": rng.normal(size=(7, 5)).T,
         "counts": sparse.csr_array(rng.poisson(0.05, (ROWS, 40)).astype(np.uint16)),
         "names": pa.array(["é" * (row % 4) for row in range(ROWS)]),
         "blank": pa.array([""] * ROWS),
@@ -45,20 +49,25 @@ def test_any_rows_read_back(written, rows):
 
 def test_a_group_is_plain_zarr(written):
     place, members = written
-    counts = zarr.open_group(place.path, mode="r")["counts"]
+    group = zarr.open_group(place.path, mode="r")
+    for name in ("a/dense", "a/zeros", "a/flags", "a/none", "a/swapped", "a/strided"):
+        np.testing.assert_array_equal(group[name][:], members[name])
+        np.testing.assert_array_equal(Group(place).array(name), members[name])
+    counts = group["counts"]
     parts = tuple(counts[part][:] for part in ("data", "indices", "indptr"))
     assert (sparse.csr_array(parts, tuple(counts.attrs["shape"])) != members["counts"]).nnz == 0
 
 
 @pytest.mark.parametrize("name", ["c.1.0", "zarr.json"])
-@pytest.mark.parametrize("fault", ["flip", "cut", "delete"])
+@pytest.mark.parametrize("fault", ["flip", "cut", "extend", "delete"])
 def test_a_damaged_or_missing_object_is_named(written, name, fault):
     place, _ = written
     path = place.path / "a/dense" / name
     content = path.read_bytes()
     path.unlink()
+    flipped = bytes([content[0] ^ 1]) + content[1:]
     if fault != "delete":
-        path.write_bytes(content[:-9] if fault == "cut" else bytes([content[0] ^ 1]) + content[1:])
+        path.write_bytes({"flip": flipped, "cut": content[:-9], "extend": content + b"x"}[fault])
     problem = "missing" if fault == "delete" else "damaged"
     with pytest.raises(DpuError, match=re.escape(f"{path} is {problem}")):
         Group(place).array("a/dense")
