@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpu.method.rows import Array, Rows, absent
-from dpu.pages.features import Batch
+from dpu.pages.batch import Batch
 from dpu.store.corpus import View
 
 

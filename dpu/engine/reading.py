@@ -9,6 +9,8 @@ from dpu.engine.resuming import span_of
 from dpu.engine.shares import Work
 from dpu.engine.sources import Listing
 from dpu.pages import features
+from dpu.pages.batch import Batch, in_order
+from dpu.pages.columns import Pages
 from dpu.pages.page import Outcome, Page, Rejected, Skipped, Vacated, utf8
 from dpu.pages.readers import documents, formats
 from dpu.pages.readers.fields import Fields
@@ -22,7 +24,9 @@ from dpu.store.segments import write_segment
 
 SEGMENT_BYTES = 128 * 2**20
 _OTHER_BYTES = 1000  # that a rejected record or a vacated address holds, about
-_PAGES_BETWEEN_LOOKS = 2048
+_OUTCOMES_BETWEEN_LOOKS = 256
+# Pages become features while they are still in the cache, and then take half the room.
+_WAITING_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Destination:
 
 
 def read_sources(task: tuple[str, Sequence[Work]], fields: Fields, to: Destination) -> Account:
-    """Holds one segment's pages at a time, however large the share is.
+    """Holds one segment's features at a time, however large the share is.
 
     A checkpoint follows each segment, so a task that is run again goes on from there.
     """
@@ -53,7 +57,7 @@ def read_sources(task: tuple[str, Sequence[Work]], fields: Fields, to: Destinati
         if after is not None:
             for position, outcome in _outcomes(replace(work, after=after), fields, held, to):
                 held.add(outcome)
-                is_full = len(held.pages) >= to.segment_rows or held.size >= SEGMENT_BYTES
+                is_full = held.rows >= to.segment_rows or held.size >= SEGMENT_BYTES
                 if is_full and position is not None:
                     _store(held, name, [*done, span_of(work, position)], to)
         done.append(span_of(work, None))
@@ -66,15 +70,21 @@ class _Held:
     """What has been read since the last checkpoint, and the account up to now."""
 
     account: Account
-    pages: list[Page] = field(default_factory=list)
+    rows: int = 0
+    batches: list[Batch] = field(default_factory=list)
     vacated: list[Vacated] = field(default_factory=list)
     rejects: list[Rejected] = field(default_factory=list)
     size: int = 0
+    waiting: list[Page | Pages] = field(default_factory=list)
+    waiting_size: int = 0
 
-    def add(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Page):
-            self.pages.append(outcome)
-            self.size += outcome.size
+    def add(self, outcome: Outcome | Pages) -> None:
+        if isinstance(outcome, Page | Pages):
+            self.waiting.append(outcome)
+            self.rows += len(outcome) if isinstance(outcome, Pages) else 1
+            self.waiting_size += outcome.size
+            if self.waiting_size >= min(_WAITING_BYTES, SEGMENT_BYTES):
+                self.extract()
         elif isinstance(outcome, Skipped):
             self.account.skipped[outcome.reason] += 1
             if isinstance(outcome, Vacated):
@@ -86,19 +96,37 @@ class _Held:
             self.account.rejected[outcome.reason] += 1
             self.account.first_reject = self.account.first_reject or _describe(outcome)
 
+    def extract(self) -> None:
+        if not self.waiting:
+            return
+        pages = Pages.joined(self.waiting)
+        self.batches.append(batch := features.features_of(pages))
+        self.size += batch.size
+        self.account.cut += sum(pages.is_cut)
+        if not all(pages.text):
+            parts = zip(pages.text, pages.links, pages.vectors, strict=True)
+            self.account.empty += sum(not (t or v) and links is None for t, links, v in parts)
+        self.waiting, self.waiting_size = [], 0
+
 
 def _outcomes(
     work: Work, fields: Fields, held: _Held, to: Destination
-) -> Iterator[tuple[int | None, Outcome]]:
+) -> Iterator[tuple[int | None, Outcome | Pages]]:
     """Each with the position from which reading can go on, if it has one."""
     if isinstance(work, Listing):
         to.scratch.check_open()
         paths = work.paths(to.scratch)[work.after + 1 :]
         yield from enumerate(documents.read(work.folder, paths), work.after + 1)
         return
-    for count, outcome in enumerate(formats.read(work, fields, held.account.fields)):
-        if count % _PAGES_BETWEEN_LOOKS == 0:
+    for count, outcome in enumerate(formats.read_in_bulk(work, fields, held.account.fields)):
+        if count % _OUTCOMES_BETWEEN_LOOKS == 0:
             to.scratch.check_open()
+        if isinstance(outcome, Pages):
+            while outcome:
+                room = to.segment_rows - held.rows
+                fitting, outcome = outcome[:room], outcome[room:]
+                yield fitting.position[-1], fitting
+            continue
         origin = outcome.origin if isinstance(outcome, Page | Rejected | Vacated) else None
         yield origin.position if origin else None, outcome
     if status_of(work.file.address).fingerprint != work.file.fingerprint:
@@ -106,17 +134,16 @@ def _outcomes(
 
 
 def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
-    account, pages = held.account, held.pages
+    account = held.account
     to.scratch.check_open()
-    if pages:
-        batch = features.extract(pages)
+    held.extract()
+    if held.batches:
+        batch, held.batches = in_order(held.batches), []
         account.segments.append(
             write_segment(to.corpus, to.stage, batch.columns, batch.views, batch.links, to.version)
         )
         vectors = batch.views.keys() - features.WEB_VIEWS.keys()
         account.vector_dims |= {(name, batch.views[name].shape[1]) for name in vectors}
-        account.cut += sum(page.is_cut for page in pages)
-        account.empty += sum(not p.text and p.links is None and not p.vectors for p in pages)
     if held.vacated:
         columns = features.vacancies(held.vacated)
         columns["url_hash"] = columns["id_hash"]
@@ -129,8 +156,8 @@ def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
         account.reject_parts.append(write_rejects(to.stage, rows))
     to.scratch.check_open()
     to.progress.write(task, Checkpoint(spans=spans, account=account.as_json()))
-    report_pages(len(pages))
-    held.pages, held.vacated, held.rejects, held.size = [], [], [], 0
+    report_pages(held.rows)
+    held.rows, held.vacated, held.rejects, held.size = 0, [], [], 0
 
 
 def _describe(reject: Rejected) -> str:

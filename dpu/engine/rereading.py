@@ -16,8 +16,7 @@ from dpu.addresses import is_remote, is_web
 from dpu.engine.roots import DOCUMENTS
 from dpu.errors import InputError
 from dpu.method.rows import Array
-from dpu.pages import features
-from dpu.pages.page import Outcome, Page, Rejected
+from dpu.pages.page import Outcome, Page, Rejected, content_hash_of
 from dpu.pages.readers import documents, formats, positions
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import Piece, describe, format_of
@@ -141,7 +140,7 @@ def _outcomes(address: str, wanted: Sequence[_Wanted], fields: Fields) -> Iterab
 
 
 def _is_same(page: Page, stored: _Wanted) -> bool:
-    hashes = page.id_hash + features._content_hash(page)
+    hashes = page.id_hash + content_hash_of(page.id_hash, page.text, page.vectors)
     return (hashes, page.record_hash) == (stored.hashes, stored.record_hash)
 
 

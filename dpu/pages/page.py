@@ -1,6 +1,6 @@
 """What readers yield: a page, or the reason why a record is not one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -81,7 +81,7 @@ Outcome: TypeAlias = Page | Skipped | Rejected
 
 def utf8(text: str) -> bytes:
     """JSON and file names can hold halves of surrogate pairs. Escapes keep such names distinct."""
-    return text.encode(errors="backslashreplace")
+    return text.encode("utf-8", "backslashreplace")
 
 
 def hash_of(text: str) -> bytes:
@@ -89,7 +89,7 @@ def hash_of(text: str) -> bytes:
     return xxhash.xxh3_128_digest(utf8(text))
 
 
-def as_words(hashes: list[bytes]) -> Array:
+def as_words(hashes: Iterable[bytes]) -> Array:
     """128-bit hashes as (n, 2) unsigned integers, which sort in the order of the bytes."""
     return np.frombuffer(b"".join(hashes), ">u8").astype(np.uint64).reshape(-1, 2)
 
@@ -119,22 +119,46 @@ def make_page(
         document = html.parse(markup, address)
         text, title, links = text or document.text, title or document.title, document.links
         is_cut |= document.is_cut
-    snippet = _tidy(text, _SNIPPET_CHARACTERS)
-    title = _tidy(title, _TITLE_CHARACTERS) or snippet[:_OPENING_CHARACTERS]
+    title, snippet = heading_of(title, text)
+    name, id_hash = identity_of(id, url, address)
+    content, record_hash = utf8(text) if snippet else b"", record_hash_of(id, url, title, markup)
     return Page(
         origin,
-        id if id.strip() else url,  # As written, so that it joins to the user's own tables.
+        name,
         url,
         address,
-        hash_of(id.strip() or address or url.strip()),
+        id_hash,
         title,
         snippet,
-        utf8(text) if snippet else b"",
+        content,
         links,
         captured,
         is_cut,
-        xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0{markup}")),
+        record_hash,
     )
+
+
+def identity_of(id: str, url: str, address: str | None) -> tuple[str, bytes]:
+    """A page's id as written, so that it joins to the user's own tables, and the id's hash."""
+    return (id, hash_of(bare)) if (bare := id.strip()) else (url, hash_of(address or url.strip()))
+
+
+def heading_of(title: str, text: str) -> tuple[str, str]:
+    """A page's title and snippet."""
+    snippet = _tidy(text, _SNIPPET_CHARACTERS)
+    return (title and _tidy(title, _TITLE_CHARACTERS)) or snippet[:_OPENING_CHARACTERS], snippet
+
+
+def record_hash_of(id: str, url: str, title: str, markup: str) -> int:
+    return xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0{markup}"))
+
+
+def content_hash_of(id_hash: bytes, text: bytes, vectors: Mapping[str, Array]) -> bytes:
+    """Equal for copies. Pages with no content are not copies of each other."""
+    if not vectors:
+        return xxhash.xxh3_128_digest(text) if text else id_hash
+    values = (vectors[name].tobytes() for name in sorted(vectors))
+    return xxhash.xxh3_128_digest(b"\0".join([text, *values]))
 
 
 def vector_of(value: Any) -> Array:
@@ -152,4 +176,8 @@ def vector_of(value: Any) -> Array:
 
 
 def _tidy(text: str, length: int) -> str:
+    opening = text[:length].replace("\n", " ")
+    # Of all spaces only the plain one is printable, and seeing that is cheaper than splitting.
+    if opening.isprintable() and "  " not in opening and len(opening.strip()) == len(opening):
+        return opening
     return " ".join(text.lstrip()[: 2 * length].split())[:length]

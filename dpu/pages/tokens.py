@@ -23,14 +23,21 @@ from dpu.pages.characters import (
 )
 
 MAX_COUNT = 2**16 - 1
+# BASE is odd, so the lowest bit tells a letter or digit. Anything else resets the hash.
+_ASCII_MULTIPLIERS = np.array([BASE * chr(byte).isalnum() for byte in range(128)], np.uint64)
 
 
 def count_terms(texts: Sequence[bytes], dim: int) -> sparse.csr_array:
     """Count each text's terms in `dim` buckets, a power of two. Rows are in order of first use."""
-    offsets = np.cumsum([0, *map(len, texts)])
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    return count_joined_terms(text, np.cumsum([0, *map(len, texts)]), dim)
+
+
+def count_joined_terms(text: Array, offsets: Array, dim: int) -> sparse.csr_array:
+    """The same, for texts that are laid end to end."""
     kinds, multipliers, addends = tables()
     counts, indices, indptr = _count_terms(
-        frozen(np.frombuffer(b"".join(texts), np.uint8), np.uint8),
+        frozen(text, np.uint8),
         frozen(offsets, np.int64),
         frozen(kinds, np.uint8),
         frozen(multipliers, np.uint64),
@@ -50,28 +57,28 @@ def _count_terms(
     counts, indices = np.empty(room, np.uint16), np.empty(room, np.int32)
     indptr = np.zeros(rows + 1, np.int64)
     hashes = np.empty((np.diff(offsets).max() if rows else 0) // 2 + 2, np.uint64)
-    # Where each bucket was last written, plus 1: it is in this row if that is past the row's start.
-    written = np.zeros(dim, np.uint32)
-    mask, one, filled = np.uint64(dim - 1), np.uint64(1), np.uint64(0)
+    seen = np.zeros(dim, np.uint16)  # the counts of this row
+    mask, filled = np.uint64(dim - 1), np.uint64(0)
     for row in range(rows):
         found = _hash_terms(
             text[offsets[row] : offsets[row + 1]], kinds, multipliers, addends, hashes
         )
-        start = filled
-        for term in range(found):
+        for term in range(found):  # A loop of its own, so that it vectorises.
             value = hashes[term]
             value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
             value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-            bucket = (value >> np.uint64(32)) & mask
+            hashes[term] = (value >> np.uint64(32)) & mask
+        start = filled
+        for term in range(found):
             # Written without a branch: whether a word is new to a page cannot be predicted.
-            last = np.uint64(written[bucket])
-            is_new = np.uint64(last <= start)
-            at = is_new * filled + (one - is_new) * (last - one)
-            counts[filled] = 0
+            bucket = hashes[term]
+            count = seen[bucket]
             indices[filled] = bucket
-            counts[at] = min(counts[at] + 1, MAX_COUNT)
-            written[bucket] = at + one
-            filled += is_new
+            filled += np.uint64(count == 0)
+            seen[bucket] = count + (count < MAX_COUNT)
+        for at in range(start, filled):
+            bucket = np.uint64(indices[at])
+            counts[at], seen[bucket] = seen[bucket], 0
         indptr[row + 1] = filled
     return counts[:filled].copy(), indices[:filled].copy(), indptr
 
@@ -79,17 +86,20 @@ def _count_terms(
 @compiled
 def _hash_terms(text: Array, kinds: Array, multipliers: Array, addends: Array, out: Array) -> int:
     """Write the hash of each term of one text to `out`, and return how many there are."""
-    zero, one, base = np.uint64(0), np.uint64(1), np.uint64(BASE)
+    zero, one = np.uint64(0), np.uint64(1)
     at, end, found, word = zero, np.uint64(len(text)), zero, zero
     while at < end:
-        if text[at] < 128:
-            # Without a branch on where words end, which is what makes ASCII fast.
-            addend = addends[text[at]]
+        # Without a branch on where words end, which is what makes ASCII fast.
+        was_inside = np.uint64(word != zero)
+        while at < end and text[at] < 128:
+            multiplier = _ASCII_MULTIPLIERS[text[at]]
+            is_inside = multiplier & one
             out[found] = word
-            found += np.uint64((addend == zero) & (word != zero))
-            word = (word * base + addend) & (zero - np.uint64(addend != zero))
+            found += was_inside & ~is_inside
+            word, was_inside = word * multiplier + addends[text[at]], is_inside
             at += one
-            continue
+        if at == end:
+            break
         kind, multiplier, addend, after = _character(text, at, kinds, multipliers, addends)
         if kind == LETTER or (kind == MARK and word != zero):
             word = word * multiplier + addend

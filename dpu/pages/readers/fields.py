@@ -53,7 +53,7 @@ def page_of(
     try:
         id, url = id_in(record, fields.id), _text(record, fields.url)
         text, markup = _text(record, fields.text), _text(record, fields.html)
-        captured = _seconds(record.get(fields.time), fields.time) if fields.time else None
+        captured = seconds_of(record.get(fields.time), fields.time) if fields.time else None
     except TypeError as error:
         return Rejected(origin, "bad_field", str(error))
     if not id.strip() and not url.strip():
@@ -82,19 +82,21 @@ def page_of(
 def picked(record: Mapping[str, Any], fields: Fields, source: str = "A record") -> dict[str, Any]:
     """The wanted fields that a record has, under the names by which they were asked for."""
     found: dict[str, Any] = {}
-    # The cache would keep the names of a huge record alive.
-    find = paths_of if len("".join(keys := tuple(record))) < 2**16 else paths_of.__wrapped__
-    for name, (key, *inner) in find(keys, fields, source):
+    for name, (key, *inner) in paths_of(tuple(record), fields, source):
         value = _inside(record[key], inner) if inner else record[key]
         if value is not _ABSENT and found.get(name) is None:
             found[name] = value
     return found
 
 
-@lru_cache(maxsize=64)
 def paths_of(keys: tuple[str, ...], fields: Fields, source: str) -> list[tuple[str, list[str]]]:
     """Where each wanted field may be, best first, in records that have these keys."""
+    # The cache would keep the names of a huge record alive.
+    return (_paths if len("".join(keys)) < 2**16 else _paths.__wrapped__)(keys, fields, source)
 
+
+@lru_cache(maxsize=64)
+def _paths(keys: tuple[str, ...], fields: Fields, source: str) -> list[tuple[str, list[str]]]:
     def key_for(name: str) -> str | None:
         alike = [name] if name in keys else [k for k in keys if loose_name(k) == loose_name(name)]
         if len(alike) > 1:
@@ -157,7 +159,7 @@ def id_in(record: Mapping[str, Any], name: str) -> str:
     return _text(record, name)
 
 
-def _seconds(value: Any, name: str) -> int | None:
+def seconds_of(value: Any, name: str) -> int | None:
     try:
         # Readings are cached, and a wrongly named field may hold whole pages.
         seconds = _TIMES.read(value.strip()[:100] if isinstance(value, str) else value)

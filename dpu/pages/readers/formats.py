@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from dpu.pages.columns import Pages
 from dpu.pages.page import Outcome
 from dpu.pages.readers import arc, archives, delimited, jsonl, parquet, warc
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import Piece
 
 _WITH_FIELDS = {"jsonl": jsonl.read, "parquet": parquet.read, "csv": delimited.read}
+_IN_BULK = {"jsonl": jsonl.read_in_bulk, "parquet": parquet.read_in_bulk}
 _WITHOUT = {
     "warc": warc.read,
     "wat": warc.read,
@@ -22,3 +24,8 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     if piece.file.format in _WITHOUT:
         return _WITHOUT[piece.file.format](piece)
     return _WITH_FIELDS[piece.file.format](piece, fields, seen)
+
+
+def read_in_bulk(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome | Pages]:
+    """`read`, but runs of pages may come together, which is several times as fast."""
+    return _IN_BULK.get(piece.file.format, read)(piece, fields, seen)

@@ -3,38 +3,78 @@
 import codecs
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
 import orjson
 
 from dpu.errors import InputError
+from dpu.pages.columns import Pages
 from dpu.pages.encodings import marked_encoding
 from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Outcome, Rejected
+from dpu.pages.readers import bulk
 from dpu.pages.readers.fields import Fields, page_of
-from dpu.pages.readers.files import Piece, open_plain
+from dpu.pages.readers.files import Piece, SourceFile, open_plain
+
+_BLOCK_BYTES, _BLOCK_LINES = 2**20, 2048
 
 
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     """`seen` gains the names of the fields that the records have."""
-    file = piece.file
-    with open_plain(file.address) as stream:
+    for block in _blocks(piece):
+        yield from _one_by_one(block, piece.file, fields, seen)
+
+
+def read_in_bulk(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome | Pages]:
+    for block in _blocks(piece):
+        records = _all_parsed(block.values())
+        if records and (pages := bulk.pages_of(records, list(block), piece.file, fields, seen)):
+            yield pages
+        else:
+            yield from _one_by_one(block, piece.file, fields, seen)
+
+
+def _blocks(piece: Piece) -> Iterator[dict[int, bytes]]:
+    """Lines by their positions."""
+    block, size = {}, 0
+    with open_plain(piece.file.address) as stream:
         for position, line in _lines(_as_utf8(stream), piece):
-            line = line.removeprefix(codecs.BOM_UTF8)  # Files that were joined have several.
-            if position == 0:
-                _check_first_line(line, file.path)
-            if len(line) > MAX_RECORD_BYTES:
-                yield Rejected(file.at(position), "too_large", "the line is over 64 MiB")
-            elif len(line) > MAX_VALUES and sum(map(line.count, b",:[{")) > MAX_VALUES:
-                detail = f"the line has over {MAX_VALUES:,} commas, colons and brackets"
-                yield Rejected(file.at(position), "too_large", detail)
-            elif line and not line.isspace():
-                try:
-                    record = _parse(line)
-                except (ValueError, RecursionError) as error:
-                    yield Rejected(file.at(position), "bad_json", str(error))
-                    continue
-                yield page_of(record, fields, file.at(position), seen)
+            block[position] = line
+            if (size := size + len(line)) >= _BLOCK_BYTES or len(block) == _BLOCK_LINES:
+                yield block
+                block, size = {}, 0
+    if block:
+        yield block
+
+
+def _all_parsed(lines: Collection[bytes]) -> list[dict[str, Any]] | None:
+    if max(map(len, lines)) <= MAX_VALUES:
+        with suppress(orjson.JSONDecodeError):
+            records = list(map(orjson.loads, lines))
+            return records if set(map(type, records)) == {dict} else None
+    return None
+
+
+def _one_by_one(
+    block: Mapping[int, bytes], file: SourceFile, fields: Fields, seen: set[str]
+) -> Iterator[Outcome]:
+    for position, line in block.items():
+        line = line.removeprefix(codecs.BOM_UTF8)  # Files that were joined have several.
+        if position == 0:
+            _check_first_line(line, file.path)
+        if len(line) > MAX_RECORD_BYTES:
+            yield Rejected(file.at(position), "too_large", "the line is over 64 MiB")
+        elif len(line) > MAX_VALUES and sum(map(line.count, b",:[{")) > MAX_VALUES:
+            detail = f"the line has over {MAX_VALUES:,} commas, colons and brackets"
+            yield Rejected(file.at(position), "too_large", detail)
+        elif line and not line.isspace():
+            try:
+                record = _parse(line)
+            except (ValueError, RecursionError) as error:
+                yield Rejected(file.at(position), "bad_json", str(error))
+                continue
+            yield page_of(record, fields, file.at(position), seen)
 
 
 class _Recoded(io.RawIOBase):

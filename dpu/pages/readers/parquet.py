@@ -4,7 +4,8 @@ import io
 from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,25 +13,50 @@ import pyarrow.parquet as pq
 
 from dpu.addresses import shown
 from dpu.errors import InputError
+from dpu.pages.columns import Pages
 from dpu.pages.page import Outcome
+from dpu.pages.readers import bulk
 from dpu.pages.readers.fields import Fields, page_of, paths_of
-from dpu.pages.readers.files import Piece, open_raw
+from dpu.pages.readers.files import Piece, SourceFile, open_raw
 from dpu.pages.readers.inflation import TOO_COMPRESSED, Refused, file_is_bomb
 
 _BATCH_ROWS = 512
 _BATCH_BYTES = 16 * 2**20
 
+_Records: TypeAlias = list[dict[str, Any]]
+
 
 def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
     """`seen` gains the names of the file's columns. Only those that are asked for are read."""
+    for rows, block in _blocks(piece, fields, seen):
+        yield from _one_by_one(rows, block, piece.file, fields, seen)
+
+
+def read_in_bulk(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome | Pages]:
+    for rows, block in _blocks(piece, fields, seen):
+        if pages := bulk.pages_of(block, rows, piece.file, fields, seen):
+            yield pages
+        else:
+            yield from _one_by_one(rows, block, piece.file, fields, seen)
+
+
+def _blocks(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[tuple[range, _Records]]:
     with open_parquet(piece.file.address) as file:
         names = file.schema_arrow.names
         seen.update(names)
         wanted = {path[0] for _, path in paths_of(tuple(names), fields, piece.file.path)}
-        for group, first_row in _row_groups(file.metadata, piece):
-            for row, record in enumerate(records(file, group, wanted), first_row):
-                if row > piece.after:
-                    yield page_of(record, fields, piece.file.at(row), seen)
+        for group, stop in _row_groups(file.metadata, piece):
+            for block in _batches(file, group, wanted):
+                start, stop = max(stop, piece.after + 1), stop + len(block)
+                if start < stop:
+                    yield range(start, stop), block[start - stop :]
+
+
+def _one_by_one(
+    rows: range, block: _Records, file: SourceFile, fields: Fields, seen: set[str]
+) -> Iterator[Outcome]:
+    for row, record in zip(rows, block, strict=True):
+        yield page_of(record, fields, file.at(row), seen)
 
 
 @contextmanager
@@ -49,7 +75,11 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
 
 
 def records(file: pq.ParquetFile, group: int, wanted: Container[str]) -> Iterator[dict[str, Any]]:
-    """The wanted columns of one row group, a bounded batch at a time."""
+    """The wanted columns of one row group, read a bounded batch at a time."""
+    return chain.from_iterable(_batches(file, group, wanted))
+
+
+def _batches(file: pq.ParquetFile, group: int, wanted: Container[str]) -> Iterator[_Records]:
     names = [name for name in file.schema_arrow.names if name in wanted]
     stored = file.metadata.row_group(group)
     most = min(_BATCH_BYTES * stored.num_rows // max(stored.total_byte_size, 1), _BATCH_ROWS)
@@ -58,9 +88,11 @@ def records(file: pq.ParquetFile, group: int, wanted: Container[str]) -> Iterato
         arrays = {name: _plain(batch[name]) for name in names}
         fitting = _BATCH_BYTES * batch.num_rows // (1 + sum(a.nbytes for a in arrays.values()))
         file.reader.set_batch_size(max(min(fitting, 8 * batch.num_rows, most), 1))
-        columns = {name: _values(array) for name, array in arrays.items()}
-        for index in range(batch.num_rows):
-            yield {name: values[index] for name, values in columns.items()}
+        block: _Records = [{} for _ in range(batch.num_rows)]
+        for name, array in arrays.items():
+            for record, value in zip(block, _values(array), strict=True):
+                record[name] = value
+        yield block
 
 
 def _row_groups(metadata: pq.FileMetaData, piece: Piece) -> Iterator[tuple[int, int]]:
@@ -89,7 +121,8 @@ def _values(column: pa.Array) -> list[Any]:
         column = column.cast(pa.string())
     if pa.types.is_floating(getattr(column.type, "value_type", pa.null())):
         lengths = column.value_lengths().fill_null(0).to_numpy()
-        return np.split(column.flatten().to_numpy(zero_copy_only=False), np.cumsum(lengths)[:-1])
+        values, ends = column.flatten().to_numpy(zero_copy_only=False), np.cumsum(lengths).tolist()
+        return [values[start:stop] for start, stop in pairwise([0, *ends])]
     try:
         return list(column.to_pylist())
     except UnicodeDecodeError:  # Some writers put any bytes in a string column.

@@ -7,7 +7,8 @@ import xxhash
 
 from dpu.addresses import shown
 from dpu.errors import InputError
-from dpu.pages.features import Batch, extract
+from dpu.pages.batch import Batch
+from dpu.pages.features import extract
 from dpu.pages.page import Origin, Outcome, Page, Rejected, hash_of, utf8
 from dpu.pages.readers import formats
 from dpu.pages.readers.documents import page_in

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import xxhash
 
 from dpu.errors import Notice
-from dpu.pages.features import Batch
+from dpu.pages.batch import Batch
 from dpu.pages.page import utf8
 
 

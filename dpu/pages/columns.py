@@ -1,0 +1,94 @@
+"""Many pages as one list for each of their fields, which costs far less than an object a page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from typing import Any, Self
+
+from dpu.method.rows import Array
+from dpu.pages import urls
+from dpu.pages.page import Page, heading_of, identity_of, record_hash_of, utf8
+
+
+@dataclass(frozen=True)
+class Pages:
+    """The fields are those of `Page`, with its origin as `file` and `position`."""
+
+    file: Sequence[tuple[str, str]]  # the source and its fingerprint
+    position: Sequence[int]
+    id: Sequence[str]
+    url: Sequence[str]
+    address: Sequence[str | None]
+    id_hash: Sequence[bytes]
+    title: Sequence[str]
+    snippet: Sequence[str]
+    text: Sequence[bytes]
+    links: Sequence[Mapping[str, str] | None]
+    captured: Sequence[int | None]
+    is_cut: Sequence[bool]
+    record_hash: Sequence[int]
+    vectors: Sequence[Mapping[str, Array]]
+
+    @classmethod
+    def of(cls, pages: Sequence[Page]) -> Self:
+        files = [(page.origin.source, page.origin.fingerprint) for page in pages]
+        names = list(cls.__dataclass_fields__)[2:]
+        others = ([getattr(page, name) for page in pages] for name in names)
+        return cls(files, [page.origin.position for page in pages], *others)
+
+    @classmethod
+    def of_texts(
+        cls,
+        file: tuple[str, str],
+        positions: Sequence[int],
+        given: tuple[Sequence[str], Sequence[str], Sequence[str], Sequence[str]],
+        captured: Sequence[int | None],
+        vectors: Sequence[Mapping[str, Array]],
+    ) -> Self:
+        """What `make_page` gives for these ids, URLs, titles and texts, of which none is cut."""
+        ids, written, titles, texts = given
+        count = len(ids)
+        addresses = [urls.address_of(url) if url else None for url in written]
+        names, hashes = zip(*map(identity_of, ids, written, addresses), strict=True)
+        titles, snippets = zip(*map(heading_of, titles, texts), strict=True)
+        return cls(
+            file=[file] * count,
+            position=positions,
+            id=names,
+            url=written,
+            address=addresses,
+            id_hash=hashes,
+            title=titles,
+            snippet=snippets,
+            text=[
+                utf8(text) if start else b"" for text, start in zip(texts, snippets, strict=True)
+            ],
+            links=[None] * count,
+            captured=captured,
+            is_cut=[False] * count,
+            record_hash=list(map(record_hash_of, ids, written, titles, [""] * count)),
+            vectors=vectors,
+        )
+
+    @classmethod
+    def joined(cls, given: Sequence[Page | Self]) -> Self:
+        parts: list[Any] = []
+        for kind, alike in groupby(given, type):
+            run: list[Any] = list(alike)
+            parts += [cls.of(run)] if kind is Page else run
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(list(chain(*column)) for column in columns))
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def size(self) -> int:
+        """Roughly the memory that the pages hold, in bytes."""
+        links = [each for each in self.links if each]
+        strings = chain(self.id, self.url, self.text, *links, *(it.values() for it in links))
+        vectors = sum(it.nbytes for each in self.vectors if each for it in each.values())
+        return 1000 * len(self) + 200 * sum(map(len, links)) + sum(map(len, strings)) + vectors

@@ -1,0 +1,91 @@
+"""Many records to pages at once, if all are sound and none has HTML.
+
+That is most of any large collection of text. Anything else goes to `page_of`, which alone decides
+what is a fault, and the tests hold the two to the same result.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from dpu.errors import InputError
+from dpu.method.rows import Array
+from dpu.pages.columns import Pages
+from dpu.pages.page import MAX_CHARACTERS, vector_of
+from dpu.pages.readers.fields import Fields, paths_of, picked, seconds_of
+from dpu.pages.readers.files import SourceFile
+
+
+def pages_of(
+    records: Sequence[Mapping[str, Any]],
+    positions: Sequence[int],
+    file: SourceFile,
+    fields: Fields,
+    seen: set[str],
+) -> Pages | None:
+    """None if the records must be read one by one. `seen` gains the names of their fields."""
+    count, shapes = len(records), set(map(tuple, records))
+    try:
+        columns = _columns(records, shapes, fields, file.path)
+        ids, urls, titles, texts, markups = (
+            _texts(columns.get(name, [""] * count), is_id=number == 0)
+            for number, name in enumerate(
+                (fields.id, fields.url, "title", fields.text, fields.html)
+            )
+        )
+        is_named = all(map(str.strip, ids)) or all(map(_names_a_page, ids, urls))
+        if any(markups) or not is_named or max(map(len, texts)) > MAX_CHARACTERS:
+            return None
+        times = columns.get(fields.time)
+        captured = [seconds_of(it, fields.time) for it in times] if times else [None] * count
+        matrices = {name: _matrix(columns[name]) for name in fields.vectors if name in columns}
+    except (TypeError, ValueError, InputError):
+        return None
+    seen.update(columns, *(shapes if len(seen) < 100 else ()))
+    vectors: list[Mapping[str, Array]] = [{}] * count
+    if matrices:
+        vectors = [
+            dict(zip(matrices, rows, strict=True)) for rows in zip(*matrices.values(), strict=True)
+        ]
+    given = ids, urls, titles, texts
+    return Pages.of_texts((file.path, file.fingerprint), positions, given, captured, vectors)
+
+
+def _columns(
+    records: Sequence[Mapping[str, Any]], shapes: set[tuple[str, ...]], fields: Fields, source: str
+) -> dict[str, list[Any]]:
+    first, *others = (paths_of(keys, fields, source) for keys in shapes)
+    if (
+        all(len(path) == 1 for _, path in first)
+        and len(dict(first)) == len(first)
+        and all(each == first for each in others)
+    ):
+        return {name: list(map(itemgetter(key), records)) for name, (key,) in first}
+    found = [picked(record, fields, source) for record in records]
+    return {name: [each.get(name) for each in found] for name in set(chain(*found))}
+
+
+def _texts(values: list[Any], *, is_id: bool) -> list[str]:
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return values
+    if not kinds <= ({str, type(None), int} if is_id else {str, type(None)}):
+        raise TypeError
+    return ["" if value is None else str(value) for value in values]
+
+
+def _names_a_page(id: str, url: str) -> bool:
+    return bool(id.strip() or url.strip())
+
+
+def _matrix(rows: list[Any]) -> Array:
+    kinds, (length,) = set(map(type, rows)), set(map(len, rows))
+    if kinds not in ({list}, {np.ndarray}) or not length:
+        raise TypeError
+    values = vector_of(list(chain(*rows)) if kinds == {list} else np.concatenate(rows))
+    if np.abs(values).max() >= 2**53:  # Such an integer rounds otherwise among floats than alone.
+        raise ValueError
+    return values.reshape(len(rows), length)

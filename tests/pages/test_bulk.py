@@ -1,0 +1,123 @@
+"""The fast ways of reading, against the obvious ones."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dpu import InputError
+from dpu.pages import urls
+from dpu.pages.batch import in_order
+from dpu.pages.columns import Pages
+from dpu.pages.features import extract, features_of
+from dpu.pages.page import Origin, Page, heading_of, make_page, utf8
+from dpu.pages.readers import files, formats
+from dpu.pages.readers.fields import Fields
+from dpu.pages.tokens import count_terms
+from dpu.pages.url_terms import count_url_terms
+
+FIELDS = Fields(vectors=("v",), time="when")
+WORDS = st.text(" \n\t\xa0\u2003\x1c\u200baé1", max_size=8)
+ODD = st.sampled_from([None, 7, 2**70, 1.5, True, [], {}, "", " ", "<b>x</b>", "\ud800"])
+SOUND = {
+    "id": WORDS,
+    "url": st.sampled_from(["http://a.example/x1", "a.example/?q", ""]),
+    "title": WORDS,
+    "text": WORDS,
+    "v": st.sampled_from([[1, 2], [0.5, 2**60 + 1], [True, 0.25]]),
+    "when": st.sampled_from([1_700_000_000, "2024-01-02"]),
+}
+OTHERS = {"html": ODD, "Text": WORDS, "metadata": st.just({"url": "http://b.example/"})}
+RECORDS = st.fixed_dictionaries(SOUND) | st.fixed_dictionaries(
+    {}, optional={**{name: value | ODD for name, value in SOUND.items()}, **OTHERS}
+)
+
+
+def read_with(reader, path, after=-1):
+    seen = set()
+    piece = files.Piece(files.describe(str(path), files.format_of(path.name)), after=after)
+    outcomes = list(reader(piece, FIELDS, seen))
+    pages = [each for each in outcomes if isinstance(each, Page | Pages)]
+    columns = vars(Pages.joined(pages)) if pages else {"vectors": []}
+    vectors = [{name: it.tobytes() for name, it in each.items()} for each in columns["vectors"]]
+    others = [each for each in outcomes if not isinstance(each, Page | Pages)]
+    return {**columns, "vectors": vectors}, others, seen
+
+
+@settings(max_examples=300, deadline=None)
+@given(st.lists(RECORDS, min_size=1, max_size=3))
+def test_json_lines_in_bulk_are_those_read_one_by_one(tmp_path_factory, records):
+    path = tmp_path_factory.getbasetemp() / "bulk.jsonl"
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert read_with(formats.read_in_bulk, path) == read_with(formats.read, path)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_sound_records_do_come_in_bulk(tmp_path, name):
+    records = [
+        {"id": n, "Text": f"é {n}", "metadata": {"url": f"http://a.example/{n}"}, "v": [n, 0.5]}
+        for n in range(3000)
+    ]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet", row_group_size=1100)
+    path = tmp_path / name
+    piece = files.Piece(files.describe(str(path), files.format_of(name)))
+    assert set(map(type, formats.read_in_bulk(piece, FIELDS, set()))) == {Pages}
+    everything = read_with(formats.read_in_bulk, path)
+    assert everything == read_with(formats.read, path)
+    rest = read_with(formats.read_in_bulk, path, after=everything[0]["position"][1233])
+    assert rest[0]["id"] == [str(n) for n in range(1234, 3000)]
+
+
+@settings(deadline=None)
+@given(st.lists(st.text("a1/?~%2F._é:", max_size=24).map("http://".__add__) | st.none()))
+def test_url_terms_are_those_of_the_plain_function(addresses):
+    expected = count_terms([utf8(urls.terms_of(it)) if it else b"" for it in addresses], 2**20)
+    found = count_url_terms(addresses, 2**20)
+    assert found.shape == expected.shape
+    for part in ("data", "indices", "indptr"):
+        assert getattr(found, part).tolist() == getattr(expected, part).tolist()
+
+
+@given(st.lists(WORDS | st.just("word " * 39), max_size=6).map("".join))
+def test_a_snippet_has_single_spaces(text):
+    assert heading_of("", text)[1] == " ".join(text.lstrip()[:400].split())[:200]
+
+
+def page(number, vector=None):
+    links = "".join(f"<a href='/{to}'>to {to}</a>" for to in range(number % 4))
+    content = {"markup": f"<p>page {number}{links}"} if number > 9 else {"text": f"text {number}"}
+    made = make_page(
+        Origin(f"file {number % 3}", "", number), url=f"http://a.example/{number % 25}", **content
+    )
+    made.vectors = {"v": np.array(vector, np.float32)} if vector else {}
+    return made
+
+
+def rows_of(batch):
+    columns = dict(batch.columns)
+    source = columns.pop("source")
+    for name in ("source_address", "source_fingerprint"):
+        columns[name] = columns[name].take(source)
+    members = columns | batch.views | batch.links
+    return {
+        name: repr(list(it.todok().items()) if hasattr(it, "todok") else it.tolist())
+        for name, it in members.items()
+    }
+
+
+def test_features_do_not_depend_on_how_the_pages_were_grouped():
+    pages = [page(number, [number, 1] if number > 20 else None) for number in range(30)]
+    lots = [features_of(Pages.of(pages[at : at + 7])) for at in range(0, 30, 7)]
+    by_id = features_of(Pages.of(sorted(pages, key=lambda each: each.id_hash)))
+    assert rows_of(in_order(lots)) == rows_of(extract(pages)) == rows_of(by_id)
+
+
+def test_vectors_of_two_lengths_are_refused_across_groups():
+    lots = [[page(1), page(2, [1, 2])], [page(3), page(4, [1, 2, 3])]]
+    with pytest.raises(InputError, match=r"2 values for page '.*/2' and 3 for .*/4' in file 1"):
+        in_order([features_of(Pages.of(pages)) for pages in lots])
