@@ -20,9 +20,9 @@ _COLUMN = 38
 
 def describe_explanation(summary: Summary) -> Iterator[str]:
     yield from _page(summary)
-    views = sorted(summary["views"].items(), key=lambda each: -each[1]["share"])
+    views = sorted(summary["views"].items(), key=lambda each: -each[1]["worth"])
     yield ""
-    yield from _views(views, summary["score"])
+    yield from _views(views, summary["score"], is_centred=summary["method"] == "auto")
     for name, view in views:
         if view["terms"]:
             yield from _terms(name, view["terms"])
@@ -52,21 +52,26 @@ def _page(summary: Summary) -> Iterator[str]:
         yield f"If the seeds are typical, the chance that it is good is {chance}."
 
 
-def _views(views: Sequence[tuple[str, Summary]], score: float) -> Iterator[str]:
+def _views(
+    views: Sequence[tuple[str, Summary]], score: float, *, is_centred: bool
+) -> Iterator[str]:
     if all(view["score"] is None for _, view in views):
         yield "It has none of the model's views, and such a page scores 0."
         return
     width = max(len("total"), *(len(name) for name, _ in views))
     yield f"  {'view':{width}}  {'share':>8}  {'worth':>5}  {'alone':>8}"
     for name, view in views:
-        share, alone = f"{view['share']:.3f}", view["score"]
+        share, alone = f"{view['share']:z.3f}", view["score"]
         if alone is None:
             share, rest = "-", f"{'-':>8}  the page lacks this view"
         else:
-            rest = f"{alone:8.3f}  {'raises it' if alone > 1 else 'lowers it' if alone < 1 else ''}"
+            rest = f"{alone:z8.3f}"
+            if is_centred and round(alone, 3) != 1:
+                rest += f"  {'above' if alone > 1 else 'below'} average"
         yield f"  {name:{width}}  {share:>8}  {view['worth']:5.0%}  {rest}".rstrip()
     yield f"  {'total':{width}}  {score:8.3f}"
-    yield "A score of 1 is as typical of the seeds as of all pages."
+    average = " The average page scores 1." if is_centred else ""
+    yield f"Shares add up to the score, and 'alone' is the score by one view.{average}"
 
 
 def _terms(view: str, terms: Summary) -> Iterator[str]:
@@ -90,17 +95,18 @@ def _terms(view: str, terms: Summary) -> Iterator[str]:
     rest -= sum(each["effect"] for each in raised + lowered)
     if others := terms["count"] - len(raised) - len(lowered):
         yield f"  {rest:+z.3f}  ({counted(others, 'other')})"
+    yield f"  {terms['base']:+z.3f}  (the view's share before any of these)"
 
 
 def _entry(entry: Summary) -> str:
     term, kind = entry["term"], entry["kind"]
     label = {
-        "own_address": "(its own address, which pages that link to it share)",
-        "old_address": "(an address that redirects to it)",
+        "own_address": "(the links to this page)",
+        "old_address": "(the links to an old address)",
         "shape": f"({term})",
         "column": f"column {term}",
     }.get(kind, term or f"(a {kind} that cannot be named)")
-    times = f" x{entry['value']:,}" if kind == "word" and entry["value"] > 1 else ""
+    times = f" ({entry['value']:,}x)" if kind == "word" and entry["value"] > 1 else ""
     return f"{entry['effect']:+.3f}  {label}{times}"
 
 

@@ -44,6 +44,7 @@ def explain(out: PathLike, id: str | int, *, seed_set: str | None = None) -> Sum
         "out": run.summary["out"],
         "run": run.name,
         "seed_set": seed_set,
+        "method": manifest.fit["method"],
         "pages": sum(ranking.rows),
         **{column: row.get(column) for column in _COLUMNS},
         "views": {
