@@ -95,7 +95,8 @@ def _terms(view: str, terms: Summary) -> Iterator[str]:
     rest -= sum(each["effect"] for each in raised + lowered)
     if others := terms["count"] - len(raised) - len(lowered):
         yield f"  {rest:+z.3f}  ({counted(others, 'other')})"
-    yield f"  {terms['base']:+z.3f}  (the view's share before any of these)"
+    if abs(terms["base"]) >= _LEAST_SHOWN:
+        yield f"  {terms['base']:+z.3f}  (the view's share before any of these)"
 
 
 def _entry(entry: Summary) -> str:

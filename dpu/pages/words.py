@@ -7,7 +7,7 @@ each is then given to it to hash. A word is thus never named for a bucket that i
 import re
 from collections import Counter
 from collections.abc import Container, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from dpu.pages.characters import (
 from dpu.pages.page import utf8
 from dpu.pages.tokens import count_terms
 
+_BATCH = 2**16  # terms. A long page in Chinese has millions of distinct ones.
 # Over a text's kinds of character, one byte for each.
 _UNIT = re.compile(b"%c%c*" % (UNSPACED, MARK))
 _RUN = re.compile(b"%c[%c%c]*|%c[%c%c]*" % (LETTER, LETTER, MARK, UNSPACED, UNSPACED, MARK))
@@ -47,18 +48,24 @@ def terms_in(text: str) -> Iterator[str]:
 def words_for(
     buckets: Container[int], text: str, dim: int, most: int | None = None
 ) -> dict[int, list[str]]:
-    """The words in each of these buckets, among a text's `most` commonest.
+    """The words in each of these buckets: the commonest first, each in its commonest spelling.
 
-    The commonest comes first, and each has its commonest spelling.
+    With `most`, only so many are tried, the commonest of the text's start.
     """
-    words = [word for word, _ in Counter(terms_in(text)).most_common(most)]
-    hashed = count_terms([word.encode() for word in words], dim).tocoo()
+    terms, counts, bucket_of = terms_in(text), Counter[str](), {}
+    while batch := Counter(islice(terms, _BATCH)).most_common(most):
+        hashed = count_terms([word.encode() for word, _ in batch], dim).tocoo()
+        for row, bucket in zip(hashed.row.tolist(), hashed.col.tolist(), strict=True):
+            if bucket in buckets:
+                word, count = batch[row]
+                counts[word] += count
+                bucket_of[word] = bucket
+        if most:
+            break
     found: dict[int, dict[str, str]] = {}
-    for row, bucket in zip(hashed.row.tolist(), hashed.col.tolist(), strict=True):
-        if bucket in buckets:
-            word = words[row]
-            folded = "".join(fold(each) for each in word if _is_hashed(each))
-            found.setdefault(bucket, {}).setdefault(folded, word)
+    for word, _ in counts.most_common():
+        folded = "".join(fold(each) for each in word if _is_hashed(each))
+        found.setdefault(bucket_of[word], {}).setdefault(folded, word)
     return {bucket: list(spellings.values()) for bucket, spellings in found.items()}
 
 

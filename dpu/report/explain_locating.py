@@ -40,7 +40,7 @@ class Located(NamedTuple):
 def locate(name: str, run: Run, ranking: Ranking, manifest: Manifest, model: Model) -> Located:
     """The corpus gives the page's score, and that says where in the ranking to look."""
     ids: list[str] | None = None
-    trouble: Exception
+    stored, trouble = None, Exception()
     try:
         corpus = open_corpus(run, run.summary["corpus"], run.summary["corpus_version"])
         trouble = _replaced(corpus)
@@ -49,11 +49,12 @@ def locate(name: str, run: Run, ranking: Ranking, manifest: Manifest, model: Mod
         spots = in_corpus(segments_of(corpus), name)
         if len(spots) == 1:
             stored = Stored(corpus, spots[0], _views_at(corpus, spots[0], manifest))
-            return Located(_row_for(stored, ranking, model), stored)
-        if spots or corpus.manifest.identity == model.corpus_identity:
+        elif spots or corpus.manifest.identity == model.corpus_identity:
             ids = [spot.string("id") for spot in spots[:3]]
     except (DpuError, OSError) as error:
         trouble = error
+    if stored and (row := _row_for(stored, ranking, model)):
+        return Located(row, stored)
     if ids is None:
         if len(rows := in_ranking(ranking, name)) == 1:
             return Located(rows[0], trouble)
@@ -86,7 +87,7 @@ def _views_at(corpus: Corpus, spot: Spot, manifest: Manifest) -> dict[str, Rows]
     return {name: row for name, row in views.items() if present(row)[0]}
 
 
-def _row_for(stored: Stored, ranking: Ranking, model: Model) -> dict[str, Any]:
+def _row_for(stored: Stored, ranking: Ranking, model: Model) -> dict[str, Any] | None:
     """A run does not note which corpus it ranked, so another than the model's must prove itself."""
     ratios = {
         name: ratio.evaluate(stored.views[name]) if name in stored.views else np.full(1, np.nan)
@@ -100,10 +101,9 @@ def _row_for(stored: Stored, ranking: Ranking, model: Model) -> dict[str, Any]:
         if row := row_of(ranking, id, score - reach, score + reach):
             ranked = np.array([row[f"score_{name}"] for name in ratios], float)
             again = np.concatenate(list(ratios.values()))
-            if is_own or np.allclose(again, ranked, _ROUNDING, _ROUNDING, equal_nan=True):
-                return row
-            break
-    raise _replaced(stored.corpus)
+            agrees = np.allclose(again, ranked, _ROUNDING, _ROUNDING, equal_nan=True)
+            return row if is_own or agrees else None
+    return None
 
 
 def _replaced(corpus: Corpus) -> DpuError:

@@ -104,6 +104,7 @@ def test_a_bucket_is_named_by_each_of_its_words_in_their_commonest_spelling():
     assert words_for({0}, text, 1) == {0: ["Straße", "東京", "京都"]}
     assert words_for({0}, text, 1, most=1) == {0: ["Straße"]}
     assert words_for({1}, text, 1) == {}
+    assert words_for({0}, "a " * 70_000 + "b " * 70_001, 1) == {0: ["b", "a"]}
 
 
 def test_a_row_is_found_without_reading_the_others(tmp_path, monkeypatch):

@@ -103,7 +103,8 @@ def test_a_page_is_explained_in_its_own_words_and_links(job, whole):
     assert "tea.example/guild" in named(whole, "links", "raised")
     assert "tea" in named(whole, "url", "raised")
     assert named(whole, "anchors", "raised") == ["celebrated"]
-    assert whole["lacking_words"][0] == {"term": "kettle", "seeds": 8}
+    assert {"term": "kettle", "seeds": 8} in whole["lacking_words"]
+    assert "Oolong" not in [each["term"] for each in whole["lacking_words"]]
     assert [page["id"] for page in whole["nearest_excluded"]] == [f"{HOME}/tools/20"]
     links = whole["views"]["links"]["terms"]
     kinds = Counter(entry["kind"] for entry in links["raised"] + links["lowered"])
