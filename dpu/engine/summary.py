@@ -8,7 +8,7 @@ import numpy as np
 from dpu.engine.learning import Learned
 from dpu.errors import Notice, counted, listed
 from dpu.method import paper
-from dpu.method.choice import FEWEST_TO_TUNE
+from dpu.method.choice import FEWEST_TO_TUNE, HeldOut
 from dpu.method.options import ModelOptions
 from dpu.method.quality import assess, has_signal
 
@@ -32,6 +32,7 @@ def summarise(
         "estimated_prior": estimate,
         "solve": learned.where,
     }
+    summary["held_out"] = _held_out(choice.held_out) if summary["quality"] else None
     penalties = choice.terms[0].penalties
     if options.method != "auto":
         summary |= {"criterion": options.criterion or paper.CRITERION, "loss": choice.loss}
@@ -41,6 +42,15 @@ def summarise(
         summary["manifold"] = sum(penalties.manifold)
     notices = _warnings(learned, views, summary)
     return {**summary, "warnings": [Notice(code=code, message=text) for code, text in notices]}
+
+
+def _held_out(held_out: HeldOut) -> dict[str, Any]:
+    """For each of the first distinct seeds, in the order of the fit."""
+    return {
+        "places": held_out.places[0].astype(float).round(6).tolist(),
+        "weights": [float(f"{count:.6g}") for count in held_out.counts],
+        "among": len(held_out.scores),
+    }
 
 
 def _view(learned: Learned, at: int) -> dict[str, Any]:

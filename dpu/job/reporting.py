@@ -1,17 +1,18 @@
-"""Keeps a job's status and metrics in its folder of rankings, however the job ends."""
+"""Keeps a job's status, metrics and report in its folder of rankings, however the job ends."""
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from dpu.errors import Cancelled, DpuError, GuardError, InputError, Notice, Summary
 from dpu.job.metrics import metrics_of
-from dpu.store import lock
+from dpu.report.reporting import write_current, write_held
+from dpu.store import lock, reports
 from dpu.store.commits import METRICS, STATUS
 from dpu.store.lock import Holder
 from dpu.store.place import Place
-from dpu.store.publication import is_begun
+from dpu.store.publication import Publication, is_begun
 from dpu.store.runs import SUMMARY, Run
 from dpu.store.status import State, Status, sound_status
 
@@ -82,6 +83,32 @@ def reporting(
                 is_known = isinstance(error, DpuError | OSError)
                 reporter.end("failed", {}, str(error) if is_known else repr(error)[:1000])
         raise
+
+
+def refresh_report(out: Place, current: str) -> Summary:
+    """The `report` of the current run, which is written unless it is there, and any `warnings`."""
+
+    def written() -> Summary:
+        if reports.run_reported(out) == current:
+            return {"report": str(out / reports.REPORT), "warnings": []}
+        return write_current(out)
+
+    return _spared(written)
+
+
+def report_held(run: Run, publication: Publication, objections: list[Notice]) -> Summary:
+    return _spared(lambda: write_held(run, publication, objections))
+
+
+def _spared(write: Callable[[], Summary]) -> Summary:
+    """The ranking is done, so not even a fault in the report's own code may fail the job."""
+    try:
+        summary = write()
+    except Exception as error:
+        cause = str(error) if isinstance(error, DpuError | OSError) else repr(error)[:1000]
+        notice = Notice(code="report_unwritten", message=f"No report was written: {cause}")
+        return {"report": None, "warnings": [notice]}
+    return {"report": summary["report"], "warnings": summary["warnings"]}
 
 
 def write_summary(run: Run, summary: Summary) -> None:

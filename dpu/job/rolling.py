@@ -4,8 +4,9 @@ from typing import Any
 
 from dpu.addresses import PathLike
 from dpu.errors import InputError, listed, past_damage
+from dpu.job.reporting import refresh_report
 from dpu.job.targets import out_at
-from dpu.store import lock, runs
+from dpu.store import lock, reports, runs
 from dpu.store.publication import KIND, Publication, require
 from dpu.store.runs import Run
 
@@ -14,6 +15,7 @@ def rollback(path: PathLike, *, to: str | None = None) -> dict[str, Any]:
     """Make the run before the current one, or the run named `to`, current again.
 
     `path` is a job file, or its folder of rankings. The run is first checked to be whole.
+    If the folder has a report, it is written again for that run.
     """
     require(out := out_at(path))
     with lock.locked(out, KIND):
@@ -31,8 +33,10 @@ def rollback(path: PathLike, *, to: str | None = None) -> dict[str, Any]:
             line[: line.index(run.name)] if run.name in line else [n for n in line if n > run.name]
         )
         withdrawn = {name: _inputs_of(publication, name) for name in passed}
+        had_report = reports.run_reported(out) is not None
         publication.roll_back(run, withdrawn)
-    return {"out": str(out), "current": run.name, "withdrawn": passed, "warnings": []}
+        report = refresh_report(out, run.name) if had_report else {"report": None, "warnings": []}
+    return {"out": str(out), "current": run.name, "withdrawn": passed, **report}
 
 
 def _inputs_of(publication: Publication, name: str) -> str | None:

@@ -12,10 +12,11 @@ from dpu.job.inputs import check_destinations, checked_request, cluster_of, list
 from dpu.job.jobfile import Job, read_job
 from dpu.job.producing import Order, if_sound, produce
 from dpu.job.ranking import seed_set_of
-from dpu.job.reporting import Reporter, reporting
+from dpu.job.reporting import Reporter, refresh_report, report_held, reporting
 from dpu.store.corpus import Corpus
 from dpu.store.place import Place
 from dpu.store.publication import KIND, Publication
+from dpu.store.reports import REPORT
 from dpu.store.runs import Run
 from dpu.store.status import State
 
@@ -27,8 +28,8 @@ def run(
 
     If no source, seed or setting has changed, nothing is done. If a guard objects to the new
     ranking, the last one stays and `GuardError` is raised. `force` overrides both.
-    The summary is that of `rank`, with that of `ingest` under "ingest". `dry_run` writes nothing,
-    and returns what would be done.
+    The summary is that of `rank`, with that of `ingest` under "ingest" and the path of the HTML
+    "report". `dry_run` writes nothing, and returns what would be done.
     """
     plan = read_job(job)
     check_destinations(plan)
@@ -54,7 +55,7 @@ def carry_out(cluster: Cluster, job: Job, force: bool, is_attended: bool = True)
         def summary_of(run: Run, **more: Any) -> Summary:
             return run.summary | {
                 "ingest": ingested,
-                **{"changed": False, "guards": [], "churn": {}, **more},
+                **{"changed": False, "guards": [], "churn": {}, "report": None, **more},
                 "warnings": [*warnings, *run.summary["warnings"]],
                 "timings": dict(cluster.seconds),
                 "seconds": time.monotonic() - started,
@@ -74,6 +75,8 @@ def carry_out(cluster: Cluster, job: Job, force: bool, is_attended: bool = True)
             )
             cluster.check_wanted()
             _publish(new, publication, summary, reporter)
+        # Before tidying, which may remove the run that the report compares with.
+        _add(summary, refresh_report(out, summary["run"]))
         summary["warnings"] += _tidy(job)
         state: State = "published" if summary["changed"] else "unchanged"
         summary["warnings"] += reporter.end(state, summary)
@@ -108,17 +111,26 @@ def _if_withdrawn(order: Order, publication: Publication) -> Notice | None:
 def _publish(new: Run, publication: Publication, summary: Summary, reporter: Reporter) -> None:
     objections = summary["guards"]
     if not summary["changed"]:
+        summary["report"] = str(new.folder / REPORT)
         reporter.file_with(new, "held", summary)
+        _add(summary, report_held(new, publication, objections))
         reasons = " ".join(objection["message"] for objection in objections)
+        look = f"{summary['report']} compares the two. " if summary["report"] else ""
         raise GuardError(
-            f"Run {new.name} was held back, and run {publication.current} stays. {reasons} "
+            f"Run {new.name} was held back, and run {publication.current} stays. {reasons} {look}"
             "To publish it even so, give --force.",
             summary,
         )
     for objection in objections:
         summary["warnings"].append(Notice(code="guard_overridden", message=objection["message"]))
+    summary["report"] = str(publication.out / REPORT)
     reporter.file_with(new, "published", summary)
     publication.publish(new)
+
+
+def _add(summary: Summary, reported: Summary) -> None:
+    summary["report"] = reported["report"]
+    summary["warnings"] += reported["warnings"]
 
 
 def _tidy(job: Job) -> list[Notice]:

@@ -6,7 +6,7 @@ from typing import Self
 
 from dpu.addresses import PathLike
 from dpu.errors import DpuError, InputError, LockedError, past_damage
-from dpu.store import commits
+from dpu.store import commits, reports
 from dpu.store.commits import CURRENT
 from dpu.store.place import Place
 from dpu.store.records import Record
@@ -97,6 +97,9 @@ class Publication:
         run.check_present()
         rankings = {name: self.out.path_to(each.folder) for name, each in run.rankings.items()}
         record = Current(run=run.name, rankings=rankings, history=history, withdrawn=withdrawn)
+        # Before, in case this process dies, and after, in case a report was being written.
+        if self.out.read_if_there(CURRENT) == self.content:
+            reports.remove(self.out, unless_of=run.name)
         try:
             self.out.swap(CURRENT, record.encoded(), self.content)
         except FileExistsError:
@@ -105,3 +108,5 @@ class Publication:
             ) from None
         with suppress(DpuError):
             run.folder.write(PUBLISHED, b"")
+            reports.remove(self.out, unless_of=run.name)
+            reports.remove(run.folder)  # It says that the run is held back.

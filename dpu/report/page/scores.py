@@ -1,0 +1,68 @@
+"""The score at every rank, read from a bounded number of rows: a ranking is sorted by it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dpu.method.rows import Array
+from dpu.store.excerpts import rows_at
+from dpu.store.ranking import Ranking
+
+ALL_UP_TO = 250_000  # rows
+_HEAD = 16_384
+_FROM_THE_TOP, _EVENLY, _FROM_THE_BOTTOM = 64, 128, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """At some positions, of which the first and the last are two. Others are interpolated."""
+
+    positions: Array
+    scores: Array
+    probabilities: Array  # NaN if the ranking has none
+    is_listed: Array  # seeds and excluded pages
+
+    @classmethod
+    def of(cls, ranking: Ranking) -> Self:
+        pages = sum(ranking.rows)
+        positions = np.arange(pages if pages <= ALL_UP_TO else _HEAD)
+        if pages > ALL_UP_TO:
+            knots = (
+                np.geomspace(_HEAD, pages - 1, _FROM_THE_TOP),
+                np.linspace(0, pages - 1, _EVENLY),
+                pages - np.geomspace(1, pages, _FROM_THE_BOTTOM),
+            )
+            positions = np.union1d(positions, np.concatenate(knots).round().astype(np.int64))
+        rows = rows_at(ranking, positions, ["score", "probability", "is_seed", "is_excluded"])
+        score, probability, is_seed, is_excluded = (each.to_numpy() for each in rows.columns)
+        return cls(positions, score, probability, is_seed | is_excluded)
+
+    @property
+    def pages(self) -> int:
+        return int(self.positions[-1]) + 1
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.positions) == self.pages
+
+    def at(self, positions: Array) -> Array:
+        return np.asarray(np.interp(positions, self.positions, self.scores))
+
+    def above(self, scores: Array) -> Array:
+        """How many pages score at least so much."""
+        if self.is_whole:
+            return np.searchsorted(-self.scores, -scores, side="right")
+        return np.asarray(np.interp(-scores, -self.scores, self.positions + 1, left=0))
+
+    def mean_probability(self, start: int, stop: int) -> float | None:
+        positions = np.linspace(start, stop - 1, min(stop - start, ALL_UP_TO))
+        mean = float(np.interp(positions, self.positions, self.probabilities).mean())
+        return None if np.isnan(mean) else mean
+
+    def position_of(self, places: Array) -> Array:
+        """Of a page that outranks this share of the unlabeled pages."""
+        unlabeled = self.positions - np.cumsum(self.is_listed)
+        kept = ~self.is_listed if not self.is_listed.all() else self.is_listed
+        above = (1 - places) * unlabeled[-1]
+        return np.asarray(np.interp(above, unlabeled[kept], self.positions[kept]))

@@ -1,0 +1,61 @@
+"""Numbers and other people's text, as the report writes them."""
+
+import re
+from datetime import datetime
+
+import ada_url
+
+_LONGEST_LINK = 2000
+# Control characters, line separators, halves of surrogate pairs, and direction marks.
+_CONTROLS = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def inert(text: str) -> str:
+    return _CONTROLS.sub(lambda match: " " if match[0].isspace() else "", text)
+
+
+def clipped(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def link_of(url: str | None) -> str | None:
+    """The address as a browser will read it, if that is on the web."""
+    try:
+        href: str = ada_url.URL(url or "").href
+    except ValueError:
+        return None
+    return href if href.startswith(("http://", "https://")) and len(href) <= _LONGEST_LINK else None
+
+
+def percent(share: float) -> str:
+    """To two digits, but never rounded up to all."""
+    value = 100 * share
+    if 99.5 <= value < 100:
+        return f"{min(value, 99.9):.1f}%"
+    if 0 < value < 0.001:
+        return "<0.001%"
+    return f"{value:.0f}%" if value >= 9.95 else f"{value:.2g}%"
+
+
+def count(number: float) -> str:
+    return f"{round(number):,}"
+
+
+def score(value: float) -> str:
+    digits = 2 if abs(value) < 100 else 0
+    return f"{value:z,.{digits}f}".replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def time_of(run: str) -> str:
+    """A run's name starts with the time at which it began."""
+    began = datetime.strptime(run[:15], "%Y%m%dT%H%M%S")
+    return f"{began.day} {began:%B %Y, %H:%M} UTC"

@@ -1,0 +1,48 @@
+"""What a few pages are called and how they begin, found in a corpus by the hashes of their ids."""
+
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+
+from dpu.store.arrays import Group
+from dpu.store.corpus import Corpus
+from dpu.store.model_manifest import open_model
+from dpu.store.place import Place
+from dpu.store.segments import STRINGS, Segment
+
+# Any segment can hold any page, so each costs a read of its id hashes: 16 bytes a row.
+MOST_SEGMENTS = 4096
+_THREADS = 4
+
+
+def captions_of(corpus: Corpus, id_hashes: Collection[bytes]) -> dict[bytes, dict[str, str]]:
+    """The id, URL, title and snippet of those that are live in the largest MOST_SEGMENTS."""
+    wanted = np.frombuffer(b"".join(id_hashes), ">u8")[::2].astype(np.uint64)
+
+    def in_segment(segment: Segment) -> dict[bytes, dict[str, str]]:
+        live = segment.live()
+        hashes = segment.column("id_hash", live)
+        at = np.flatnonzero(np.isin(hashes[:, 0], wanted))
+        if not len(at):
+            return {}
+        columns = [segment.strings(name, live[at]).to_pylist() for name in STRINGS]
+        return {
+            words.tobytes(): dict(zip(STRINGS, values, strict=True))
+            for words, *values in zip(hashes[at].astype(">u8"), *columns, strict=True)
+        }
+
+    entries = sorted(corpus.manifest.segments, key=lambda entry: -entry.pages)
+    segments = (Segment(corpus.place, entry) for entry in entries if entry.pages)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        found = pool.map(in_segment, islice(segments, MOST_SEGMENTS))
+        return {key: caption for each in found for key, caption in each.items()}
+
+
+def distinct_seeds(model: Place, most: int) -> list[bytes]:
+    """The first id hashes of a model's seeds, without later copies: the order that a fit uses."""
+    group = Group(model / open_model(model)[1].commit)
+    ids, contents = (group.array(f"seeds/{name}") for name in ("id_hash", "content_hash"))
+    firsts = np.sort(np.unique(contents, axis=0, return_index=True)[1])
+    return [words.tobytes() for words in ids[firsts[:most]].astype(">u8")]
