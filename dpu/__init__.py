@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from dpu.job.verifying import verify
     from dpu.job.watching import cancel, status
     from dpu.job.writing import write_corpus
+    from dpu.report.explaining import explain
+    from dpu.report.exporting import export
+    from dpu.report.reporting import report as write_report
 
 __all__ = [
     "DRPU",
@@ -43,6 +46,8 @@ __all__ = [
     "cancel",
     "demo",
     "expansion",
+    "explain",
+    "export",
     "fit",
     "gc",
     "info",
@@ -60,6 +65,7 @@ __all__ = [
     "top",
     "verify",
     "write_corpus",
+    "write_report",
 ]
 
 _HOMES = {
@@ -81,6 +87,9 @@ _HOMES = {
         "job.verifying": ("verify",),
         "job.watching": ("cancel", "status"),
         "job.writing": ("write_corpus",),
+        "report.explaining": ("explain",),
+        "report.exporting": ("export",),
+        "report.reporting": ("write_report",),
     }.items()
     for name in names
 }
@@ -90,7 +99,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'dpu' has no attribute {name!r}")
-        return getattr(import_module(f"dpu.{_HOMES[name]}"), name)
+        # `dpu.report` is a package, so the function cannot have its command's name.
+        own_name = "report" if name == "write_report" else name
+        return getattr(import_module(f"dpu.{_HOMES[name]}"), own_name)
 
 
 def __dir__() -> list[str]:

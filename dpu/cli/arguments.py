@@ -4,6 +4,7 @@ import argparse
 from typing import NoReturn
 
 from dpu.cli import flags
+from dpu.cli.exporting import add_export_flags
 from dpu.errors import InputError
 from dpu.version import __version__
 
@@ -52,6 +53,20 @@ def build_parser() -> argparse.ArgumentParser:
 
     top = command("top", "show the best pages of a ranking", "ranked -k 100 --format csv")
     flags.add_top_flags(top)
+
+    export = command(
+        "export",
+        "write a selection of pages, or their documents",
+        "ranked --fraction 0.1 --per-host 1000 --documents --to selected/",
+    )
+    add_export_flags(export)
+
+    explain = command("explain", "say why a page has its score", "ranked https://a.example/page")
+    report = command("report", "write OUT/report.html, on whether to trust a ranking", "ranked")
+    for looking in (explain, report):
+        looking.add_argument("out", metavar="OUT")
+        looking.add_argument("--seed-set", metavar="NAME", help="which of a job's rankings")
+    explain.add_argument("id", metavar="ID", help="the page's id or URL")
 
     fit = command(
         "fit", "fit a model to the seeds", "corpus.zarr --seeds seeds.txt --model model.zarr"
@@ -104,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
     info = command("info", "describe a corpus, a model or a ranking", "corpus.zarr")
     info.add_argument("path", metavar="PATH")
 
-    for computing in (demo, ingest, rank, fit, score, run, submit, verify):
+    for computing in (demo, ingest, rank, fit, score, run, submit, verify, export):
         flags.add_cluster_flags(computing)
     for summarising in (each for each in commands.choices.values() if each is not top):
         summarising.add_argument("--json", action="store_true", help="print the summary as JSON")

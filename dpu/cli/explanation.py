@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
-from dpu.cli.text import printable
 from dpu.errors import Summary, counted
+from dpu.text import printable
 
 _HEADINGS = {
     "text": "Words of its text",

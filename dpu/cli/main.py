@@ -13,10 +13,11 @@ from typing import Any
 import dpu
 from dpu.cli import summaries
 from dpu.cli.arguments import build_parser
-from dpu.cli.text import printable
+from dpu.text import printable
 
 _CLUSTER_FLAGS = ("scheduler", "workers", "memory_limit", "tls_ca_file", "tls_cert", "tls_key")
-_NEED_NO_CLUSTER = ("info", "init", "status", "cancel", "rollback", "gc")
+_NEED_NO_CLUSTER = ("info", "init", "status", "cancel", "rollback", "gc", "explain", "report")
+_FUNCTIONS = {"report": "write_report"}  # that are not named as their commands are
 _STATUSES = {dpu.InputError: 2, dpu.GuardError: 3, dpu.LockedError: 4}
 
 
@@ -45,7 +46,7 @@ def _interrupt(number: int, frame: object) -> None:
 def _dispatch(command: str, arguments: dict[str, Any]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Data is UTF-8 in any locale. Text for people is in theirs, and must never fail.
-        is_data = arguments.get("format") in ("csv", "jsonl")
+        is_data = command == "top" and arguments.get("format") in ("csv", "jsonl")
         sys.stdout.reconfigure(encoding="utf-8" if is_data else None, errors="replace")
     if command == "top":
         _top(**arguments)
@@ -53,7 +54,7 @@ def _dispatch(command: str, arguments: dict[str, Any]) -> None:
     as_json = arguments.pop("json", False)
     try:
         if command in _NEED_NO_CLUSTER:
-            summary = getattr(dpu, command)(**arguments)
+            summary = getattr(dpu, _FUNCTIONS.get(command, command))(**arguments)
         else:
             summary = _compute(command, arguments)
     except dpu.DpuError as error:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
+from dpu.cli.explanation import describe_explanation
+from dpu.cli.exporting import describe_export
 from dpu.errors import Summary, counted
 
 
@@ -73,7 +75,14 @@ def describe_init(summary: Summary) -> Iterator[str]:
     yield f"Wrote {summary['job']}. Edit it, then: dpu run {shlex.quote(summary['job'])}"
 
 
+def describe_report(summary: Summary) -> Iterator[str]:
+    yield f"Wrote {summary['report']}"
+
+
 DESCRIBERS = {
+    "export": describe_export,
+    "explain": describe_explanation,
+    "report": describe_report,
     "status": describe_status,
     "cancel": describe_status,
     "submit": describe_submit,

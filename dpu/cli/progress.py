@@ -21,7 +21,7 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 
-from dpu.cli.text import printable
+from dpu.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
 

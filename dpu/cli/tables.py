@@ -1,7 +1,5 @@
 """A ranking's rows on standard output."""
 
-import csv
-import json
 import shutil
 import sys
 from collections.abc import Iterable
@@ -10,25 +8,19 @@ from typing import Any
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
-from dpu.cli.text import escaped_json, inert_cell, printable
+from dpu.store.export_formats import as_text
+from dpu.text import printable
 
 _GAP = "  "
 _TITLE_WIDTH = 80
 
 
 def print_rows(batches: Iterable[pa.Table], format: str) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
     for number, batch in enumerate(batches):
         if format == "table":
             _print_table(batch, with_header=number == 0)
-            continue
-        if format == "csv" and number == 0:
-            writer.writerow(batch.column_names)
-        for row in batch.to_pylist():
-            if format == "jsonl":
-                print(escaped_json(json.dumps(row, ensure_ascii=False)))
-            else:
-                writer.writerow(inert_cell(v) if isinstance(v, str) else v for v in row.values())
+        else:
+            sys.stdout.write(as_text(batch, format, with_header=number == 0))
 
 
 def _print_table(batch: pa.Table, *, with_header: bool) -> None:

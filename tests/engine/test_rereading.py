@@ -15,8 +15,11 @@ import pytest
 import dpu
 from dpu.engine.rereading import Lost, pages_of
 from dpu.store.corpus import Corpus
+from dpu.store.place import Place
 from dpu.store.segments import segments_of
 from tests import samples
+from tests.remote.samples import PAGES, every_format, lay_out
+from tests.remote.servers import Site, serving
 
 
 def text_of(id):
@@ -124,6 +127,23 @@ def test_a_change_that_keeps_the_size_and_time_is_seen(ingested, sources):
     path.write_bytes(path.read_bytes().replace(b"of in-3", b"of in-4"))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert lost_among(reread(ingested / "corpus")) == {"plain-3": "changed"}
+
+
+@pytest.mark.parametrize("home", ["web", "bucket"])
+def test_remote_sources_are_read_again(client, tmp_path, request, home):
+    files = every_format() | {"a.html": b"<p>alone"}
+    with serving(Site(lay_out(tmp_path / "www", files))) as site:
+        base = site.url if home == "web" else request.getfixturevalue("bucket")
+        for name, content in files.items() if home == "bucket" else ():
+            Place.at(base).write(name, content)
+        dpu.ingest([f"{base}/{name}" for name in files], tmp_path / "corpus", client=client)
+        if home == "web":
+            (site.folder / "a.zip").unlink()
+        else:
+            (Place.at(base) / "a.zip").remove()
+        found = reread(tmp_path / "corpus")
+    assert found.pop("zipped.html").reason == "unreadable"
+    assert sum(bool(page.text) for page in found.values()) == PAGES
 
 
 def test_rows_of_arrays_have_no_document(client, tmp_path):

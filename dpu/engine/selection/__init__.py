@@ -1,0 +1,1 @@
+"""Chooses pages from a stored ranking, and writes them or their documents out."""

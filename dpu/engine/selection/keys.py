@@ -1,0 +1,35 @@
+"""128-bit keys as Arrow arrays, by which rows are grouped, joined and sent to buckets."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpu.method.rows import Array
+from dpu.pages.page import hash_of
+
+KEY = pa.binary(16)
+
+
+def keys_of(texts: Iterable[str]) -> pa.Array:
+    return pa.array(map(hash_of, texts), KEY)
+
+
+def from_words(words: Array) -> pa.Array:
+    return pa.Array.from_buffers(KEY, len(words), [None, pa.py_buffer(words.tobytes())])
+
+
+def bucket_of(keys: pa.Array, buckets: int) -> Array:
+    words = np.frombuffer(keys.buffers()[1] or b"", np.uint64, 2 * len(keys), 16 * keys.offset)
+    return words[::2] % np.uint64(buckets)
+
+
+def before(keys: pa.Array, weights: Array | None = None) -> Array:
+    """For each row, the number or else the weight of the earlier rows that have its key."""
+    groups = pc.dictionary_encode(keys).indices.to_numpy()
+    order = np.argsort(groups, kind="stable")
+    ordered = np.ones(len(order), np.int64) if weights is None else weights[order]
+    sums, result = np.cumsum(ordered) - ordered, np.empty(len(order), np.int64)
+    result[order] = sums - sums[np.searchsorted(groups[order], groups[order])]
+    return result

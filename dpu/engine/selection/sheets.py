@@ -1,0 +1,98 @@
+"""What the steps of a selection pass on: for each stretch of the ranking, the rows still in it."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpu.engine.cluster import Cluster, Result
+from dpu.engine.shuffle import Shuffle
+from dpu.store.place import unique_name
+from dpu.store.scratch import Scratch
+from dpu.store.stretches import Stretch
+
+FEW_ROWS = 300_000  # take less time here than a cluster takes to start
+BUCKET_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table in scratch space, in rank order, and its totals.
+
+    It has each page's `row` in the stretch, `score` and `is_excluded`. Steps add other columns.
+    """
+
+    stretch: Stretch
+    scratch: Scratch
+    name: str = ""
+    pages: int = 0
+    excluded: int = 0
+    hostless: int = 0  # if it has the column `host`
+    tokens: int = 0  # once it has that column
+    lowest: float | None = None  # score
+
+    def read(self) -> pa.Table:
+        return pa.Table.from_batches([self.scratch.read(self.name, 0)])
+
+    def ranked(self) -> pa.Table:
+        """Its pages, with the ranking's columns."""
+        return self.stretch.read().take(self.read()["row"])
+
+    def holding(self, table: pa.Table) -> Self:
+        name = f"sheet-{unique_name()}"
+        if len(table):
+            self.scratch.write(name, table.combine_chunks().to_batches())
+        tokens = table["tokens"] if "tokens" in table.column_names else pa.array([0])
+        return replace(
+            self,
+            name=name,
+            pages=len(table),
+            excluded=pc.sum(table["is_excluded"], min_count=0).as_py(),
+            hostless=table["host"].null_count if "host" in table.column_names else 0,
+            tokens=pc.sum(tokens, min_count=0).as_py(),
+            lowest=pc.min(table["score"]).as_py(),
+        )
+
+
+class Here(Cluster):
+    """Runs the same tasks one after another in this process."""
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def share(self, value: Any) -> Any:
+        return value
+
+    def map(
+        self, label: str, function: Callable[..., Result], items: Sequence[Any], **shared: Any
+    ) -> list[Result]:
+        return [function(item, **shared) for item in items]
+
+
+def runner_for(cluster: Cluster, sheets: Sequence[Sheet], *, is_heavy: bool = False) -> Cluster:
+    """The cluster, if the step is worth starting or reaching it."""
+    if not is_heavy and sum(sheet.stretch.rows for sheet in sheets) <= FEW_ROWS:
+        return Here()
+    cluster.check_visible([str(sheets[0].stretch.folder)])
+    cluster.check_visible([str(sheets[0].scratch.place)], to_write=True)
+    return cluster
+
+
+def filled(sheets: Iterable[Sheet]) -> list[Sheet]:
+    return [sheet for sheet in sheets if sheet.pages]
+
+
+def pages_in(sheets: Iterable[Sheet]) -> int:
+    return sum(sheet.pages for sheet in sheets)
+
+
+def buckets_for(rows: int) -> int:
+    return math.ceil(rows / BUCKET_ROWS)
+
+
+def new_shuffle(sheets: Sequence[Sheet], writers: int, buckets: int) -> Shuffle:
+    return Shuffle(sheets[0].scratch, f"rows-{unique_name()}", writers, buckets)

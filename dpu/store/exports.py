@@ -1,0 +1,177 @@
+"""Where an export goes: one file, or a folder of parts. Nothing that is there is replaced.
+
+Tasks write parts into a hidden stage. A file, or a new folder on disk, then appears in one step.
+Any other folder gets its parts one by one, and until the last holds a marker that readers trip on.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, cast
+
+import pyarrow as pa
+
+from dpu.addresses import PathLike, bucket_and_key
+from dpu.errors import DpuError, InputError
+from dpu.remote.clients import request
+from dpu.store.export_formats import Format, FormatName
+from dpu.store.folder import Folder
+from dpu.store.place import Place, unique_name
+
+_MARKER = "UNFINISHED"
+_FILE = re.compile(r"(?i)\.(?:(parquet)|(jsonl|csv)(\.gz)?)$")
+_OTHER_FILE = re.compile(r"(?i)\.(json|ndjson|pq|tsv|txt|xlsx?|arrow|gz|zstd?|bz2|xz|zip|tar)$")
+_COPIES = 16
+
+
+@dataclass(frozen=True)
+class Export:
+    """Small enough to send to a task."""
+
+    place: Place
+    format: Format
+    is_file: bool
+    stage: Place
+
+    @classmethod
+    def plan(cls, address: PathLike, name: FormatName | None) -> Self:
+        """Refuse a destination that cannot be used. Nothing is written yet."""
+        if os.fspath(address) == "-":
+            raise InputError("An export needs a path; 'dpu top --all' writes to standard output.")
+        place, format = Place.at(address), Format(name or "parquet")
+        may_be_file = not os.fspath(address).endswith("/")
+        if found := may_be_file and _FILE.search(place.name):
+            format = Format(cast(FormatName, (found[1] or found[2]).lower()), bool(found[3]))
+            if name not in (None, format.name):
+                raise InputError(f"{place} is named as a {format.name} file, and not as {name}.")
+        elif may_be_file and _OTHER_FILE.search(place.name):
+            raise InputError(
+                f"Cannot write a file such as {place.name}; end its name in .parquet, .jsonl, "
+                ".jsonl.gz, .csv or .csv.gz, or with a slash for a folder of parts."
+            )
+        # An empty folder may be a mount point, or the only place where we may write.
+        is_beside = found or (isinstance(place, Folder) and not place.exists())
+        home = place.parent if is_beside else place
+        export = cls(place, format, bool(found), home / f".dpu-export-{unique_name()}")
+        export._check_free()
+        if obstacle := home.obstacle():
+            raise InputError(f"Cannot export to {place}: {obstacle}.")
+        return export
+
+    @contextmanager
+    def staging(self) -> Iterator[None]:
+        """The block ends with `publish`. If it fails, nothing is left."""
+        with self.stage.making(), ExitStack() as cleaning:
+            cleaning.callback(_discard, self.stage)
+            if self._is_marked:
+                try:
+                    self.place.swap(self._marker, b"dpu has not finished this export.\n", None)
+                except FileExistsError:
+                    raise self._taken() from None
+                cleaning.callback(self._unmark_if_empty)
+            yield
+
+    def write_part(self, name: str, table: pa.Table) -> None:
+        """In a task."""
+        self._parts.commit(name, self.format.encoded(table, with_header=not self.is_file))
+
+    def publish(self, parts: Sequence[str], schema: pa.Schema) -> None:
+        """No rows still give a file, so that readers find the columns."""
+        if self.is_file:
+            self._publish_file(parts, schema)
+            return
+        if not parts:
+            self.write_part("empty", schema.empty_table())
+        names = {
+            part: f"part-{number:06d}{self.format.suffix}"
+            for number, part in enumerate(parts or ["empty"])
+        }
+        self._check_free()
+        folder = self.place if self._is_marked else self.stage / "whole"
+        try:
+            with ThreadPoolExecutor(_COPIES) as threads:
+                list(
+                    threads.map(lambda part: _move(self._parts / part, folder / names[part]), names)
+                )
+            folder.sync()
+        except BaseException:
+            for name in names.values():
+                _discard(folder / name)
+            raise
+        if self._is_marked:
+            self.stage.remove()
+            (self.place / self._marker).remove()
+        else:
+            _move(folder, self.place)
+        self.place.parent.sync(self.place.name)
+
+    def _publish_file(self, parts: Sequence[str], schema: pa.Schema) -> None:
+        pieces = self.format.joined(map(self._parts.read, parts), schema)
+        if not isinstance(self.stage, Folder):
+            # obstore cannot read the parts in the middle of an upload, nor repeat a stream.
+            with tempfile.NamedTemporaryFile() as whole:
+                whole.writelines(pieces)
+                whole.flush()
+                self._check_free()
+                request(str(self.place), lambda store, key: store.put(key, Path(whole.name)))
+            return
+        with (self.stage.path / "whole").open("wb") as file:
+            file.writelines(pieces)
+        self.stage.sync("whole")
+        self._check_free()
+        _move(self.stage / "whole", self.place)
+        self.place.parent.sync(self.place.name)
+
+    def _check_free(self) -> None:
+        ours = {self.stage.name, self._marker} if self.stage.exists() else set()
+        if self.is_file and self.place.exists():
+            raise self._taken()
+        is_object = self.place.parent != self.place and self.place.parent.has(self.place.name)
+        if is_object or set(self.place.names()) - ours:
+            raise self._taken()
+
+    def _taken(self) -> InputError:
+        if any(name.startswith(_MARKER) for name in self.place.names()):
+            return InputError(
+                f"{self.place} holds an export that is running or was cut short; if none is "
+                "running, remove it."
+            )
+        return InputError(
+            f"{self.place} exists, and an export replaces nothing; remove it, or choose a new path."
+        )
+
+    def _unmark_if_empty(self) -> None:
+        with suppress(DpuError, OSError):
+            if not any(name.startswith("part-") for name in self.place.names()):
+                (self.place / self._marker).remove()
+
+    @property
+    def _is_marked(self) -> bool:
+        return self.stage.parent == self.place
+
+    @property
+    def _marker(self) -> str:
+        return _MARKER + self.format.suffix
+
+    @property
+    def _parts(self) -> Place:
+        return self.stage / "parts"
+
+
+def _move(source: Place, target: Place) -> None:
+    """In a bucket it copies: the stage is removed later, and a repeated request does no harm."""
+    if isinstance(source, Folder):
+        (path := Path(target.address)).parent.mkdir(exist_ok=True)
+        source.path.rename(path)
+    else:
+        request(str(source), lambda store, key: store.copy(key, bucket_and_key(str(target))[1]))
+
+
+def _discard(place: Place) -> None:
+    with suppress(DpuError, OSError):
+        place.remove()

@@ -1,0 +1,49 @@
+"""From a run to the version of the corpus that it ranked."""
+
+from dpu.errors import DpuError, InputError, StorageError
+from dpu.store import commits, pins
+from dpu.store.corpus import Corpus
+from dpu.store.model_manifest import open_model
+from dpu.store.place import Place
+from dpu.store.runs import Run
+
+
+def corpus_of(run: Run) -> Corpus:
+    """Where it was, or else beside the rankings, as after a job's folder is moved or copied.
+
+    The InputError says why it is in neither place.
+    """
+    recorded = Place.at(run.summary["corpus"])
+    faults = []
+    for place in dict.fromkeys([recorded, Place.at(run.summary["out"]).parent / recorded.name]):
+        try:
+            return _opened(run, place)
+        except StorageError:
+            raise
+        except (DpuError, OSError) as error:
+            faults.append(str(error))
+    raise InputError(faults[0])
+
+
+def _opened(run: Run, place: Place) -> Corpus:
+    summary = run.summary
+    commits.require(place, "corpus")
+    if (version := summary["corpus_version"]) not in commits.versions(place):
+        raise InputError(f"{place} no longer has version {version}, which was ranked.")
+    corpus = Corpus.open(place, version)
+    # A corpus that may not be written to has no pin, and a given model may be of any corpus.
+    is_fitted_here = "model" not in run.record.settings and (
+        summary["fit"]["corpus"] == summary["corpus"]
+    )
+    is_stranger = (
+        is_fitted_here
+        and not pins.place_of(place, run.name).exists()
+        and open_model(summary["model"])[1].corpus_identity != corpus.manifest.identity
+    )
+    if is_stranger or corpus.manifest.pages != summary["pages"]:
+        raise replaced(corpus)
+    return corpus
+
+
+def replaced(corpus: Corpus) -> InputError:
+    return InputError(f"{corpus.place} is no longer the corpus that was ranked.")
