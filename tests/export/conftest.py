@@ -6,6 +6,7 @@ import pytest
 
 import dpu
 from dpu.engine.selection import choosing, locating, sheets
+from dpu.pages.page import utf8
 from dpu.store import runs
 from dpu.store.publication import Publication
 from dpu.store.ranking import write_part
@@ -27,6 +28,7 @@ def pages():
     records[20]["text"] = records[28]["text"] = records[4]["text"]
     records[31]["text"] = ""
     records[32] |= {"id": "=1+1", "title": "@cmd\x1b[2J \u202e"}
+    records[37]["url"] += "\ud800"  # The page's id, whose hash cannot be had from what is stored.
     twin = {"url": "HTTP://twin.example", "title": "Twin", "text": "t0w3 twin"}
     return [*records, twin, {**twin, "id": twin["url"]}]
 
@@ -51,7 +53,7 @@ def ranked(client, tmp_path_factory):
     sums = [write_part(run.ranking(None).folder, *part) for part in enumerate(slices)]
     changes = {"parts": {"default": PARTS}, "checksums": {"default": sums}}
     run.record.model_copy(update=changes).write(run.folder, runs.RECORD)
-    texts = {record.get("id") or record["url"]: record["text"] for record in records}
+    texts = {utf8(each.get("id") or each["url"]).decode(): each["text"] for each in records}
     return SimpleNamespace(folder=folder, out=folder / "out", rows=table.to_pylist(), texts=texts)
 
 

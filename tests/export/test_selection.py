@@ -190,3 +190,18 @@ def test_released_runs_can_be_exported(archive, tmp_path):
             summary = dpu.export(out, to, fraction=0.5, seed_set=name, documents=True)
             assert summary["tokens"]
             assert pq.read_table(to)["id"] == best["id"][: math.ceil(len(best) / 2)]
+
+
+def test_a_ranking_of_arrays_without_probabilities(client, tmp_path):
+    rows, out = np.repeat(np.eye(4), 3, axis=0), tmp_path / "out"
+    dpu.write_corpus(tmp_path / "corpus", {"x": rows}, client=client)
+    dpu.rank(tmp_path / "corpus", ["0"], out, client=client)
+    summary = dpu.export(out, tmp_path / "a.csv", collapse_duplicates=True)
+    assert (summary["pages"], summary["tokens"]) == (4, 0)
+    for option, cause in (
+        ({"min_probability": 0.5}, "has no probabilities"),
+        ({"tokens": 5}, "--tokens needs text"),
+        ({"documents": True}, "--documents needs text"),
+    ):
+        with pytest.raises(dpu.InputError, match=cause):
+            dpu.export(out, tmp_path / "b", **option)
