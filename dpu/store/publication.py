@@ -108,5 +108,6 @@ class Publication:
             ) from None
         with suppress(DpuError):
             run.folder.write(PUBLISHED, b"")
+        with suppress(DpuError, OSError):
             reports.remove(self.out, unless_of=run.name)
             reports.remove(run.folder)  # It says that the run is held back.

@@ -21,7 +21,7 @@ def run_reported(folder: Place) -> str | None:
     try:
         with folder.open(REPORT) as file:
             found = _OURS.match(file.read(_OPENING_BYTES))
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return None
     return found[1].decode() if found else None
 

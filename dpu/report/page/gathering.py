@@ -14,6 +14,7 @@ from dpu.report.page.hosts import Hosts, hosts_of
 from dpu.report.page.pages import Page, best_pages, ranked_corpus
 from dpu.report.page.scores import Scores
 from dpu.report.page.verdict import Verdict, verdict_of
+from dpu.report.page.wording import after_title
 from dpu.store import runs
 from dpu.store.captions import MOST_SEGMENTS, captions_of, distinct_seeds
 from dpu.store.corpus import Corpus
@@ -70,17 +71,18 @@ def gather(run: Run, previous: str | None, seed_set: str | None) -> Findings:
     summary, warnings = _job_summary(run) | run.summary, list[Notice]()
     names = list(summary["seed_sets"]) if seed_set is None else [seed_set]
     is_stored_model = "model" in run.record.settings or _is_foreign(summary, names[0])
+    # A run does not note its corpus's identity, but unless it was only scored its model does.
     identity = open_model(runs.model_folder(run.folder, names[0]))[1].corpus_identity
     sections = [_section(run, name) for name in names[:_MOST_SETS]]
 
     corpus, captions = None, {}
     try:
-        corpus = ranked_corpus(run, () if is_stored_model else [identity])
+        corpus = ranked_corpus(run, None if is_stored_model else identity)
         captions = captions_of(corpus, {key for each in sections for key in each.id_hashes()})
         if len(corpus.manifest.segments) > MOST_SEGMENTS:
             message = f"Snippets were sought in only {MOST_SEGMENTS:,} of the corpus's segments."
             warnings.append(Notice(code="snippets_missing", message=message))
-    except DpuError as error:
+    except (DpuError, OSError) as error:
         message = f"The pages have no snippets, since the corpus cannot be read: {error}"
         warnings.append(Notice(code="snippets_missing", message=message))
     sections = [_with_named_seeds(each, captions) for each in sections]
@@ -97,7 +99,7 @@ def gather(run: Run, previous: str | None, seed_set: str | None) -> Findings:
         name: verdict_of(summary["seed_sets"][name], is_foreign=_is_foreign(summary, name))
         for name in names
     }
-    snippets = {caption["id"]: caption["snippet"] for caption in captions.values()}
+    snippets = {it["id"]: after_title(it["snippet"], it["title"]) for it in captions.values()}
     return Findings(summary, previous, verdicts, sections, snippets, corpus, warnings)
 
 
@@ -126,7 +128,7 @@ def _section(run: Run, name: str) -> Section:
     scores, ranked = Scores.of(ranking), seeds.Ranked.of(ranking)
     held_out = seeds.HeldOut.of(fit)
     here = None if is_foreign else held_out  # Its places say nothing of other pages.
-    held_out_scores = scores.at(scores.position_of(here.places)).tolist() if here else []
+    held_out_scores = scores.at(scores.position_of(1 - here.places)).tolist() if here else []
     hashes = []
     # Outside documents take turns with the corpus's seeds, and the model does not list them.
     if here and not fit["seeds_outside"]:

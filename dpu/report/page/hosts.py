@@ -24,6 +24,7 @@ class Host:
 @dataclass(frozen=True)
 class Hosts:
     cut: int  # the last rank that counts as good
+    is_by_prior: bool
     is_by_folder: bool
     is_sampled: bool
     with_good: int  # hosts that were seen above the cut
@@ -32,9 +33,8 @@ class Hosts:
 
 def hosts_of(ranking: Ranking, seeds: int, prior: float | None) -> Hosts:
     pages = sum(ranking.rows)
-    listed = min(seeds, pages)
-    good = max(round((prior or _SHARE_WITHOUT_PRIOR) * (pages - listed)), _FEWEST_GOOD)
-    cut = max(min(listed + good, (pages + listed) // 2), 1)
+    good = round((prior or _SHARE_WITHOUT_PRIOR) * (pages - seeds))
+    cut = seeds + max(good, min(_FEWEST_GOOD, (pages - seeds) // 2))
     (top, top_weight), (rest, rest_weight) = _urls(ranking, 0, cut), _urls(ranking, cut, pages)
     above, below = (Counter(map(host_of, urls)) for urls in (top, rest))
     if is_by_folder := len((above.keys() | below.keys()) - {""}) <= 1:
@@ -45,7 +45,8 @@ def hosts_of(ranking: Ranking, seeds: int, prior: float | None) -> Hosts:
         for name, count in above.items()
     ]
     hosts.sort(key=lambda host: (-host.good, host.pages, host.name))
-    return Hosts(cut, is_by_folder, max(top_weight, rest_weight) > 1, len(hosts), hosts[:_SHOWN])
+    is_by_prior, is_sampled = bool(prior) and cut == seeds + good, max(top_weight, rest_weight) > 1
+    return Hosts(cut, is_by_prior, is_by_folder, is_sampled, len(hosts), hosts[:_SHOWN])
 
 
 def _urls(ranking: Ranking, start: int, stop: int) -> tuple[list[str], float]:

@@ -1,20 +1,17 @@
 """A page as the report shows it, and where its snippet comes from."""
 
-import posixpath
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from dpu.addresses import is_remote
-from dpu.errors import DpuError, StorageError
+from dpu.errors import DpuError
 from dpu.method.rows import Array
 from dpu.pages.page import hash_of
 from dpu.pages.urls import address_of
+from dpu.report.explain_locating import open_corpus
 from dpu.store.corpus import Corpus
 from dpu.store.excerpts import rows_at
-from dpu.store.place import Place
 from dpu.store.ranking import Ranking
 from dpu.store.runs import Run
 
@@ -60,29 +57,11 @@ def pages_in(table: pa.Table) -> list[Page]:
     return list(map(page, table.to_pylist()))
 
 
-def ranked_corpus(run: Run, identities: Collection[str]) -> Corpus:
-    """The version that a run ranked, and no other that has taken its place.
-
-    It must have one of the `identities`, if any is known.
-    """
+def ranked_corpus(run: Run, identity: str | None) -> Corpus:
+    """The version that a run ranked, and no other that has taken its place."""
     summary = run.summary
-    for address in _addresses(run):
-        try:
-            corpus = Corpus.open(address, summary["corpus_version"])
-        except StorageError:
-            raise
-        except DpuError:
-            continue
-        is_same = not identities or corpus.manifest.identity in identities
-        if is_same and corpus.manifest.pages == summary["pages"]:
-            return corpus
-    raise DpuError(f"Version {summary['corpus_version']} of {summary['corpus']} is gone.")
-
-
-def _addresses(run: Run) -> Iterator[Place]:
-    """Where it was, and where it is if it has moved along with the rankings."""
-    corpus, now = run.summary["corpus"], run.summary["out"]
-    yield Place.at(corpus)
-    then = run.record.settings.get("out") or run.record.summary.get("out")
-    if then and then != now and not any(map(is_remote, (corpus, then, now))):
-        yield Place.at(posixpath.normpath(f"{now}/{posixpath.relpath(corpus, then)}"))
+    corpus = open_corpus(run, summary["corpus"], summary["corpus_version"])
+    is_same = identity in (None, corpus.manifest.identity)
+    if not is_same or corpus.manifest.pages != summary["pages"]:
+        raise DpuError(f"{corpus.place} is no longer the corpus that was ranked.")
+    return corpus

@@ -35,7 +35,6 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_inert,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {

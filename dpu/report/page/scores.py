@@ -57,12 +57,15 @@ class Scores:
 
     def mean_probability(self, start: int, stop: int) -> float | None:
         positions = np.linspace(start, stop - 1, min(stop - start, ALL_UP_TO))
+        if self.is_whole and not self.is_listed[start:stop].all():
+            positions = positions[~self.is_listed[start:stop]]
         mean = float(np.interp(positions, self.positions, self.probabilities).mean())
         return None if np.isnan(mean) else mean
 
-    def position_of(self, places: Array) -> Array:
-        """Of a page that outranks this share of the unlabeled pages."""
-        unlabeled = self.positions - np.cumsum(self.is_listed)
-        kept = ~self.is_listed if not self.is_listed.all() else self.is_listed
-        above = (1 - places) * unlabeled[-1]
-        return np.asarray(np.interp(above, unlabeled[kept], self.positions[kept]))
+    def position_of(self, shares: Array) -> Array:
+        """At which each of these top shares of the pages that are not listed ends."""
+        so_far, kept = self.positions + 1 - np.cumsum(self.is_listed), ~self.is_listed
+        if not kept.any():
+            return shares * (self.pages - 1)
+        wanted = (shares * so_far[-1]).round()
+        return np.asarray(np.interp(wanted, so_far[kept], self.positions[kept]))

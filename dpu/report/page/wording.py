@@ -6,6 +6,7 @@ from datetime import datetime
 import ada_url
 
 _LONGEST_LINK = 2000
+_SNIPPET_CHARACTERS = 200  # as a corpus stores them
 # Control characters, line separators, halves of surrogate pairs, and direction marks.
 _CONTROLS = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -18,6 +19,15 @@ def inert(text: str) -> str:
 
 def clipped(text: str, length: int = 200) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def after_title(snippet: str, title: str) -> str:
+    """A page's text starts with its title, and often has it again as a heading."""
+    is_cut = len(snippet) >= _SNIPPET_CHARACTERS
+    for _ in range(2):
+        if f"{snippet} ".startswith(f"{title} "):
+            snippet = snippet[len(title) :].lstrip()
+    return f"{snippet.rstrip()}…" if is_cut and snippet else snippet
 
 
 def link_of(url: str | None) -> str | None:
