@@ -1,4 +1,4 @@
-"""`dpu.report`: one HTML file on a run. It needs no cluster, and reads a bounded part of it."""
+"""`dpu.write_report`: one HTML file on a run, from a bounded part of it, with no cluster."""
 
 import time
 
@@ -45,7 +45,8 @@ def _write(
     folder: Place, run: Run, previous: str | None, seed_set: str | None, objections: list[Notice]
 ) -> Summary:
     reports.check_writable(folder)
-    findings = gather(run, previous, seed_set)
+    faulted = {name for name in run.rankings for it in objections if repr(name) in it["message"]}
+    findings = gather(run, previous, seed_set, faulted)
     path = reports.write(folder, run.name, render(findings, objections))
     return {
         "out": findings.summary["out"],

@@ -1,6 +1,5 @@
 """`report.html` describes the current run, or is not there."""
 
-
 import pytest
 
 import dpu

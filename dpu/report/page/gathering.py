@@ -1,7 +1,7 @@
 """Reads all that a report shows. What cannot be read beside the ranking is left out, and said."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,14 +11,14 @@ from dpu.report.page.bands import Band, bands_of
 from dpu.report.page.changes import Changes, changes_of
 from dpu.report.page.charts import RecallChart, ScoreChart
 from dpu.report.page.hosts import Hosts, hosts_of
-from dpu.report.page.pages import Page, best_pages, ranked_corpus
+from dpu.report.page.pages import Page, best_pages
 from dpu.report.page.scores import Scores
-from dpu.report.page.verdict import Verdict, verdict_of
+from dpu.report.page.verdict import Verdict, is_checked, verdict_of
 from dpu.report.page.wording import after_title
 from dpu.store import runs
 from dpu.store.captions import MOST_SEGMENTS, captions_of, distinct_seeds
 from dpu.store.corpus import Corpus
-from dpu.store.model_manifest import open_model
+from dpu.store.ranked_corpus import corpus_of
 from dpu.store.runs import Run
 
 _TOP = 200
@@ -65,19 +65,18 @@ class Findings:
     warnings: list[Notice]  # of what the report lacks
 
 
-def gather(run: Run, previous: str | None, seed_set: str | None) -> Findings:
+def gather(run: Run, previous: str | None, seed_set: str | None, first: Container[str]) -> Findings:
+    """The seed sets in `first` come before the others."""
     if seed_set is not None:
         run.ranking(seed_set)  # This refuses an unknown one.
     summary, warnings = _job_summary(run) | run.summary, list[Notice]()
     names = list(summary["seed_sets"]) if seed_set is None else [seed_set]
-    is_stored_model = "model" in run.record.settings or _is_foreign(summary, names[0])
-    # A run does not note its corpus's identity, but unless it was only scored its model does.
-    identity = open_model(runs.model_folder(run.folder, names[0]))[1].corpus_identity
+    names.sort(key=lambda name: name not in first)
     sections = [_section(run, name) for name in names[:_MOST_SETS]]
 
     corpus, captions = None, {}
     try:
-        corpus = ranked_corpus(run, None if is_stored_model else identity)
+        corpus = corpus_of(run)
         captions = captions_of(corpus, {key for each in sections for key in each.id_hashes()})
         if len(corpus.manifest.segments) > MOST_SEGMENTS:
             message = f"Snippets were sought in only {MOST_SEGMENTS:,} of the corpus's segments."
@@ -128,7 +127,7 @@ def _section(run: Run, name: str) -> Section:
     scores, ranked = Scores.of(ranking), seeds.Ranked.of(ranking)
     held_out = seeds.HeldOut.of(fit)
     here = None if is_foreign else held_out  # Its places say nothing of other pages.
-    held_out_scores = scores.at(scores.position_of(1 - here.places)).tolist() if here else []
+    held_out_scores = scores.at(scores.position_of(here.shares_above())).tolist() if here else []
     hashes = []
     # Outside documents take turns with the corpus's seeds, and the model does not list them.
     if here and not fit["seeds_outside"]:
@@ -139,7 +138,7 @@ def _section(run: Run, name: str) -> Section:
         seeds_ranked=seed_set["seeds"],
         is_foreign=is_foreign,
         is_whole=scores.is_whole,
-        recall=RecallChart.of(fit["quality"], held_out) if fit["quality"] else None,
+        recall=RecallChart.of(fit["quality"], held_out) if is_checked(fit) else None,
         scores=ScoreChart.of(scores, held_out_scores, [seed.score or 0 for seed in ranked.sample]),
         top=best_pages(ranking, _TOP),
         bands=bands_of(ranking, scores, here),

@@ -37,7 +37,7 @@ def hosts_of(ranking: Ranking, seeds: int, prior: float | None) -> Hosts:
     cut = seeds + max(good, min(_FEWEST_GOOD, (pages - seeds) // 2))
     (top, top_weight), (rest, rest_weight) = _urls(ranking, 0, cut), _urls(ranking, cut, pages)
     above, below = (Counter(map(host_of, urls)) for urls in (top, rest))
-    if is_by_folder := len((above.keys() | below.keys()) - {""}) <= 1:
+    if is_by_folder := bool(top) and len((above.keys() | below.keys()) - {""}) <= 1:
         above, below = (Counter(map(_folder_of, urls)) for urls in (top, rest))
     del above[""]
     hosts = [

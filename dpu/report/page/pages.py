@@ -1,19 +1,15 @@
-"""A page as the report shows it, and where its snippet comes from."""
+"""A page as the report shows it."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from dpu.errors import DpuError
 from dpu.method.rows import Array
 from dpu.pages.page import hash_of
 from dpu.pages.urls import address_of
-from dpu.report.explain_locating import open_corpus
-from dpu.store.corpus import Corpus
 from dpu.store.excerpts import rows_at
 from dpu.store.ranking import Ranking
-from dpu.store.runs import Run
 
 _COLUMNS = ("rank", "id", "url", "title", "score", "probability", "is_seed", "is_excluded")
 
@@ -55,13 +51,3 @@ def pages_in(table: pa.Table) -> list[Page]:
         return Page(**{name: row[name] for name in _COLUMNS}, views=views)
 
     return list(map(page, table.to_pylist()))
-
-
-def ranked_corpus(run: Run, identity: str | None) -> Corpus:
-    """The version that a run ranked, and no other that has taken its place."""
-    summary = run.summary
-    corpus = open_corpus(run, summary["corpus"], summary["corpus_version"])
-    is_same = identity in (None, corpus.manifest.identity)
-    if not is_same or corpus.manifest.pages != summary["pages"]:
-        raise DpuError(f"{corpus.place} is no longer the corpus that was ranked.")
-    return corpus

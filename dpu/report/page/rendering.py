@@ -12,6 +12,7 @@ from markupsafe import Markup
 from dpu.errors import Notice, counted
 from dpu.report.page import changes, hosts, wording
 from dpu.report.page.gathering import Findings
+from dpu.text import printable
 from dpu.version import __version__
 
 
@@ -58,7 +59,7 @@ def _environment() -> Environment:
 def _inert(value: Any) -> Any:
     """Every value passes here before it is escaped, so no template can forget it."""
     is_plain = isinstance(value, str) and not isinstance(value, Markup)
-    return wording.inert(value) if is_plain else value
+    return printable(value) if is_plain else value
 
 
 def _asset(name: str) -> Markup:

@@ -9,6 +9,7 @@ import numpy as np
 from dpu.errors import Summary
 from dpu.method.rows import Array
 from dpu.report.page.pages import Page, pages_at
+from dpu.report.page.verdict import is_checked
 from dpu.store.excerpts import evenly, seed_positions
 from dpu.store.ranking import Ranking
 
@@ -27,9 +28,13 @@ class HeldOut:
 
     @classmethod
     def of(cls, fit: Summary) -> Self | None:
-        if not (noted := fit.get("held_out")):
+        if not (noted := fit.get("held_out")) or not is_checked(fit):
             return None
         return cls(np.array(noted["places"]), np.array(noted["weights"]), noted["among"])
+
+    def shares_above(self) -> Array:
+        """A seed that beats a whole sample need not beat the best page of the corpus."""
+        return np.asarray((1 - self.places).clip(0.5 / self.among, 1 - 0.5 / self.among))
 
 
 @dataclass(frozen=True)

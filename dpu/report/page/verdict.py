@@ -32,29 +32,30 @@ class Verdict:
         return _HEADLINES[self.level]
 
 
+def is_checked(fit: Summary) -> bool:
+    return bool(fit["quality"] and fit["quality"]["seeds"] >= FEWEST_TO_TUNE)
+
+
 def verdict_of(seed_set: Summary, *, is_foreign: bool) -> Verdict:
     """`is_foreign` if the model was fitted to other pages than those it has ranked."""
     fit, warnings = seed_set["fit"], seed_set["warnings"]
     reasons = [each["message"] for each in warnings if each["code"] in _DOUBTS]
     notes = [each["message"] for each in warnings if each["code"] not in (*_DOUBTS, "no_signal")]
-    if not (quality := fit["quality"]) or quality["seeds"] < FEWEST_TO_TUNE:
+    if not is_checked(fit):
         evidence = (
             f"It was made from {counted(fit['seeds'], 'seed')}, and a check takes at least "
             f"{FEWEST_TO_TUNE} distinct ones. Judge it by reading the pages below."
         )
         return Verdict("unchecked", evidence, reasons, notes)
-    puauc = quality["puauc"]
+    puauc, recall = fit["quality"]["puauc"], fit["quality"]["recall"]["0.1"]
     evidence = (
         f"A seed that is hidden from the model outranks {percent(puauc['value'])} of the pages on "
         "average, where chance gives 50%."
     )
     if any(each["code"] == "no_signal" for each in warnings):
-        evidence += " So many seeds could do that by luck. Give more, or ones with more in common."
+        evidence += " That could be luck. Give more seeds, or ones with more in common."
         return Verdict("unsound", evidence, reasons, notes)
-    evidence += (
-        f" The top tenth of the ranking holds {percent(quality['recall']['0.1']['value'])} of such"
-        " seeds."
-    )
+    evidence += f" The top tenth of the ranking holds {percent(recall['value'])} of such seeds."
     reasons += _doubts(fit, is_foreign)
     return Verdict("doubtful" if reasons else "sound", evidence, reasons, notes)
 

@@ -1,20 +1,11 @@
 """Numbers and other people's text, as the report writes them."""
 
-import re
 from datetime import datetime
 
 import ada_url
 
 _LONGEST_LINK = 2000
 _SNIPPET_CHARACTERS = 200  # as a corpus stores them
-# Control characters, line separators, halves of surrogate pairs, and direction marks.
-_CONTROLS = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def inert(text: str) -> str:
-    return _CONTROLS.sub(lambda match: " " if match[0].isspace() else "", text)
 
 
 def clipped(text: str, length: int = 200) -> str:
