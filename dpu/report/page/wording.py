@@ -1,11 +1,13 @@
 """Numbers and other people's text, as the report writes them."""
 
+import re
 from datetime import datetime
 
 import ada_url
 
 _LONGEST_LINK = 2000
 _SNIPPET_CHARACTERS = 200  # as a corpus stores them
+_HALF_A_WORD = re.compile(r" \S{0,20}\Z")
 
 
 def clipped(text: str, length: int = 200) -> str:
@@ -18,7 +20,7 @@ def after_title(snippet: str, title: str) -> str:
     for _ in range(2):
         if f"{snippet} ".startswith(f"{title} "):
             snippet = snippet[len(title) :].lstrip()
-    return f"{snippet.rstrip()}…" if is_cut and snippet else snippet
+    return f"{_HALF_A_WORD.sub('', snippet)}…" if is_cut and snippet else snippet
 
 
 def link_of(url: str | None) -> str | None:
