@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
@@ -12,18 +13,29 @@ MAX_LINKS = 5_000
 MAX_LINK_CHARACTERS = 8_000_000  # of all targets, each of which repeats the base
 _MAX_ANCHOR_CHARACTERS = 200
 
-_NOT_PROSE = [
-    *("script", "style", "template", "noscript", "noframes", "noembed"),
-    *("iframe", "svg", "nav", "select"),
-]
+_NOT_PROSE = "script style template noscript noframes noembed iframe svg nav select"
 # XHTML may close these in their opening tag, and as HTML they would then swallow the page.
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe)\b[^<>]*/>")
 # Elements that end a word. Others, such as <b> and <a>, can stand inside one.
 _BLOCKS = (
-    "address,article,aside,blockquote,br,button,caption,center,dd,details,dir,div,dl,dt,fieldset,"
-    "figcaption,figure,footer,form,h1,h2,h3,h4,h5,h6,header,hr,img,input,label,legend,li,main,menu,"
-    "ol,p,pre,rt,section,summary,table,td,textarea,th,title,ul"
+    "address article aside blockquote br button caption center dd details dir div dl dt fieldset "
+    "figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr img input label legend li main menu "
+    "ol p pre rt section summary table td textarea th title ul"
 )
+_ROLES = {
+    "block": _BLOCKS,
+    "not prose": _NOT_PROSE,
+    "link": "a area",
+    "frame": "frame",
+    "base": "base",
+}
+_ROLE_OF_TAG = {
+    LexborHTMLParser("").create_node(name).tag_id: role
+    for role, names in _ROLES.items()
+    for name in names.split()
+}
+
+_Anchor: TypeAlias = tuple[LexborNode, str]  # and its target as written
 
 
 @dataclass(frozen=True)
@@ -42,14 +54,12 @@ def parse(html: str, address: str | None) -> Document:
     length = affordable(content)
     # With events, each <option> makes the parser look at all those before it.
     tree = LexborHTMLParser(content[:length], options=LexborDocumentOptions.WO_EVENTS)
-    for node in tree.css(_BLOCKS):
-        node.insert_before(" ")
-        node.insert_after(" ")
-    anchors = tree.css("a[href],area[href],frame[src]")
-    base = _base(tree, address)
+    anchors, not_prose, base_href = _walk(tree)
+    base = (None if base_href is None else urls.normalise(base_href, address)) or address
     most = min(MAX_LINKS, MAX_LINK_CHARACTERS // len(base or "/"))
     links = _links(anchors[:most], base, address)
-    tree.strip_tags(_NOT_PROSE, recursive=True)
+    for node in not_prose:
+        node.decompose(recursive=False)
     title = tree.css_first("title") or tree.css_first("h1")
     # A frameset has no body, so the text is the root's.
     text = tree.root.text() if tree.root else ""
@@ -57,22 +67,42 @@ def parse(html: str, address: str | None) -> Document:
     return Document(title.text() if title else "", text, links, is_cut)
 
 
-def _base(tree: LexborHTMLParser, address: str | None) -> str | None:
-    node = tree.css_first("base[href]")
-    return (node and urls.normalise(node.attrs.sget("href"), address)) or address
+def _walk(tree: LexborHTMLParser) -> tuple[list[_Anchor], list[LexborNode], str | None]:
+    """Puts spaces around blocks. Returns the links, what is not prose, and any base.
+
+    One walk is several times as fast as a selector for each of these.
+    """
+    anchors, not_prose, base = [], [], None
+    nodes = tree.root.traverse() if tree.root else ()
+    for node in [each for each in nodes if each.tag_id in _ROLE_OF_TAG]:
+        role = _ROLE_OF_TAG[node.tag_id]
+        if role == "block":
+            node.insert_before(b" ")
+            node.insert_after(b" ")
+        elif role == "not prose":
+            not_prose.append(node)
+        else:
+            attributes = node.attrs
+            href = attributes.sget("href")
+            if href and role == "link":
+                anchors.append((node, href))
+            elif ("src" if role == "frame" else "href") not in attributes:
+                continue
+            elif role != "base":
+                anchors.append((node, href or attributes.sget("src")))
+            elif base is None:
+                base = href
+    return anchors, not_prose, base
 
 
-def _links(anchors: list[LexborNode], base: str | None, address: str | None) -> dict[str, str]:
-    own = urls.loosen(address) if address else None
-    targets: dict[str, str | None] = {}
+def _links(anchors: list[_Anchor], base: str | None, address: str | None) -> dict[str, str]:
+    own, target_of = urls.loosen(address) if address else None, urls.resolver(base)
+    targets: dict[str, str | None] = {"": None}
     words: dict[str, list[str]] = {}
-    for anchor in anchors:
-        href = (anchor.attrs.sget("href") or anchor.attrs.sget("src")).partition("#")[0]
-        if not href:
-            continue
+    for anchor, written in anchors:
+        href = written.partition("#")[0]
         if href not in targets:
-            url = urls.normalise(href, base)
-            targets[href] = None if url is None else urls.loosen(url)
+            targets[href] = target_of(href)
         target = targets[href]
         if target is not None and target != own:
             words.setdefault(target, []).append(_anchor_text(anchor))

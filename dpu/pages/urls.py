@@ -1,6 +1,7 @@
 """One reading of a URL for pages, links and seeds."""
 
 import re
+from collections.abc import Callable
 from string import hexdigits
 from urllib.parse import quote, unquote
 
@@ -16,9 +17,10 @@ _TRACKING = re.compile(
     re.IGNORECASE,
 )
 # Most URLs on the web need no change, and seeing that is several times cheaper than parsing them.
-_ALREADY_NORMAL = re.compile(
-    r"https?://(?:(?!xn--)[a-z0-9-]+\.)+[a-z]+(?:/(?!\.)[A-Za-z0-9_.~-]*)+"
-)
+_PLAIN_SITE = re.compile(r"https?://(?:(?!xn--)[a-z0-9-]++\.)++[a-z]++(?=/)")
+_PLAIN_PATH = r"(?:/(?!\.)[A-Za-z0-9_.~-]*+)++"
+_ALREADY_NORMAL = re.compile(_PLAIN_SITE.pattern + _PLAIN_PATH)
+_FROM_THE_ROOT = re.compile(f"(?!//){_PLAIN_PATH}")
 _FRONT_PAGES = {"", "index.html", "index.htm", "index.php"}
 _STARTS_WITH_HOST = re.compile(r"//|[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)")
 _HOST = re.compile(r"\w+://(?:[^/@]*@)?(?:www\.)?(\[[^]]*]|[^/:]+)")
@@ -50,6 +52,19 @@ def normalise(url: str, base: str | None = None) -> str | None:
         query = "&".join(part for part in query.split("&") if part and not _TRACKING.match(part))
         href = f"{path}?{query}" if query else path
     return href
+
+
+def resolver(base: str | None) -> Callable[[str], str | None]:
+    """From the links of a page with this normal base to their loose targets."""
+    site = _PLAIN_SITE.match(base or "")
+
+    def target_of(href: str) -> str | None:
+        if site and len(href) <= MAX_URL_CHARACTERS and _FROM_THE_ROOT.fullmatch(href):
+            return loosen(site[0] + href)
+        url = normalise(href, base)
+        return url and loosen(url)
+
+    return target_of
 
 
 def address_of(written: str) -> str | None:
