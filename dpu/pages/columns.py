@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from dpu.method.rows import Array
 from dpu.pages import urls
-from dpu.pages.page import Page, heading_of, identity_of, record_hash_of, utf8
+from dpu.pages.page import Page, identity_of, record_hash_of, title_of
+from dpu.pages.snippets import snippets_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Pages:
         cls,
         file: tuple[str, str],
         positions: Sequence[int],
-        given: tuple[Sequence[str], Sequence[str], Sequence[str], Sequence[str]],
+        given: tuple[Sequence[str], Sequence[str], Sequence[str], Sequence[bytes]],
         captured: Sequence[int | None],
         vectors: Sequence[Mapping[str, Array]],
     ) -> Self:
@@ -50,7 +51,8 @@ class Pages:
         count = len(ids)
         addresses = [urls.address_of(url) if url else None for url in written]
         names, hashes = zip(*map(identity_of, ids, written, addresses), strict=True)
-        titles, snippets = zip(*map(heading_of, titles, texts), strict=True)
+        snippets = snippets_of(texts)
+        titles = list(map(title_of, titles, snippets))
         return cls(
             file=[file] * count,
             position=positions,
@@ -60,9 +62,7 @@ class Pages:
             id_hash=hashes,
             title=titles,
             snippet=snippets,
-            text=[
-                utf8(text) if start else b"" for text, start in zip(texts, snippets, strict=True)
-            ],
+            text=[text if start else b"" for text, start in zip(texts, snippets, strict=True)],
             links=[None] * count,
             captured=captured,
             is_cut=[False] * count,

@@ -15,7 +15,7 @@ MAX_RECORD_BYTES = 64 * 2**20  # of one line or archive record; a larger one is 
 MAX_VALUES = 5_000_000  # of one line or row, as each takes some 70 bytes once it is parsed
 _TITLE_CHARACTERS = 200
 _OPENING_CHARACTERS = 80
-_SNIPPET_CHARACTERS = 200
+SNIPPET_CHARACTERS = 200
 _NOT_NUMBERS = frozenset({str, bytes, list, tuple, np.ndarray})
 
 
@@ -119,7 +119,8 @@ def make_page(
         document = html.parse(markup, address)
         text, title, links = text or document.text, title or document.title, document.links
         is_cut |= document.is_cut
-    title, snippet = heading_of(title, text)
+    snippet = _tidy(text, SNIPPET_CHARACTERS)
+    title = title_of(title, snippet)
     name, id_hash = identity_of(id, url, address)
     content, record_hash = utf8(text) if snippet else b"", record_hash_of(id, url, title, markup)
     return Page(
@@ -143,10 +144,8 @@ def identity_of(id: str, url: str, address: str | None) -> tuple[str, bytes]:
     return (id, hash_of(bare)) if (bare := id.strip()) else (url, hash_of(address or url.strip()))
 
 
-def heading_of(title: str, text: str) -> tuple[str, str]:
-    """A page's title and snippet."""
-    snippet = _tidy(text, _SNIPPET_CHARACTERS)
-    return (title and _tidy(title, _TITLE_CHARACTERS)) or snippet[:_OPENING_CHARACTERS], snippet
+def title_of(given: str, snippet: str) -> str:
+    return (given and _tidy(given, _TITLE_CHARACTERS)) or snippet[:_OPENING_CHARACTERS]
 
 
 def record_hash_of(id: str, url: str, title: str, markup: str) -> int:
@@ -176,8 +175,4 @@ def vector_of(value: Any) -> Array:
 
 
 def _tidy(text: str, length: int) -> str:
-    opening = text[:length].replace("\n", " ")
-    # Of all spaces only the plain one is printable, and seeing that is cheaper than splitting.
-    if opening.isprintable() and "  " not in opening and len(opening.strip()) == len(opening):
-        return opening
     return " ".join(text.lstrip()[: 2 * length].split())[:length]

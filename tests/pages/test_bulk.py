@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,14 +15,16 @@ from dpu.pages import urls
 from dpu.pages.batch import in_order
 from dpu.pages.columns import Pages
 from dpu.pages.features import extract, features_of
-from dpu.pages.page import Origin, Page, heading_of, make_page, utf8
+from dpu.pages.page import Origin, Page, make_page, utf8
 from dpu.pages.readers import files, formats
 from dpu.pages.readers.fields import Fields
+from dpu.pages.readers.lifting import MARK, lift
+from dpu.pages.snippets import snippets_of
 from dpu.pages.tokens import count_terms
 from dpu.pages.url_terms import count_url_terms
 
 FIELDS = Fields(vectors=("v",), time="when")
-WORDS = st.text(" \n\t\xa0\u2003\x1c\u200baé1", max_size=8)
+WORDS = st.text(' \n\t\xa0\u2003\x1c\u200baé1😀\u3000"\\', max_size=8)
 ODD = st.sampled_from([None, 7, 2**70, 1.5, True, [], {}, "", " ", "<b>x</b>", "\ud800"])
 SOUND = {
     "id": WORDS,
@@ -31,7 +34,7 @@ SOUND = {
     "v": st.sampled_from([[1, 2], [0.5, 2**60 + 1], [True, 0.25]]),
     "when": st.sampled_from([1_700_000_000, "2024-01-02"]),
 }
-OTHERS = {"html": ODD, "Text": WORDS, "metadata": st.just({"url": "http://b.example/"})}
+OTHERS = {"html": ODD, "Text": WORDS, "metadata": st.just({"url": "b.example/", "text": "in"})}
 RECORDS = st.fixed_dictionaries(SOUND) | st.fixed_dictionaries(
     {}, optional={**{name: value | ODD for name, value in SOUND.items()}, **OTHERS}
 )
@@ -49,10 +52,10 @@ def read_with(reader, path, after=-1):
 
 
 @settings(max_examples=300, deadline=None)
-@given(st.lists(RECORDS, min_size=1, max_size=3))
-def test_json_lines_in_bulk_are_those_read_one_by_one(tmp_path_factory, records):
+@given(st.lists(RECORDS, min_size=1, max_size=3), st.booleans())
+def test_json_lines_in_bulk_are_those_read_one_by_one(tmp_path_factory, records, is_sorted):
     path = tmp_path_factory.getbasetemp() / "bulk.jsonl"
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    path.write_text("".join(json.dumps(record, sort_keys=is_sorted) + "\n" for record in records))
     assert read_with(formats.read_in_bulk, path) == read_with(formats.read, path)
 
 
@@ -83,9 +86,38 @@ def test_url_terms_are_those_of_the_plain_function(addresses):
         assert getattr(found, part).tolist() == getattr(expected, part).tolist()
 
 
-@given(st.lists(WORDS | st.just("word " * 39), max_size=6).map("".join))
-def test_a_snippet_has_single_spaces(text):
-    assert heading_of("", text)[1] == " ".join(text.lstrip()[:400].split())[:200]
+LONG = st.sampled_from(["word " * 39, "é" * 195, " " * 200])
+
+
+@settings(max_examples=500, deadline=None)
+@given(st.lists(st.lists(WORDS | LONG, max_size=6).map("".join), min_size=1, max_size=3))
+def test_snippets_are_those_of_single_pages(texts):
+    expected = [make_page(Origin("", "", 0), id="a", text=text).snippet for text in texts]
+    assert snippets_of([text.encode() for text in texts]) == expected
+
+
+ESCAPES = rb"\n \\ \" \/ \x \u \u0041 \u00e9 \u20AC \ud83d \uDE00 \u00g0 \u0000 \ a".split()
+PIECES = st.sampled_from([*ESCAPES, b"\t", b"\x7f", "é😀".encode(), b"\xc3", b"\xed\xa0\x80"])
+
+
+@settings(max_examples=500, deadline=None)
+@given(st.lists(PIECES, max_size=4).map(b"".join))
+def test_a_string_is_lifted_just_when_the_parser_takes_it(string):
+    line = b'{"id":1,"text": "%s"}' % string
+    try:
+        text = orjson.loads(line)["text"].encode()
+    except orjson.JSONDecodeError:
+        lifted = lift([line], "text")
+        assert lifted is None or lifted[0] != [b'{"id":1,"text": "%s"}' % MARK.encode()]
+    else:
+        assert lift([line], "text") == ([b'{"id":1,"text": "%s"}' % MARK.encode()], [text])
+
+
+def test_only_the_text_that_the_parser_would_give_is_lifted(tmp_path):
+    lines = ['{"id":1,"text":"first","text":"last"}', '{"x":{"text":"in"},"id":2,"text":"out"}']
+    for line, expected in zip(lines, (b"last", b"out"), strict=True):
+        (tmp_path / "a.jsonl").write_text(line)
+        assert read_with(formats.read_in_bulk, tmp_path / "a.jsonl")[0]["text"] == [expected]
 
 
 def page(number, vector=None):

@@ -17,6 +17,7 @@ from dpu.pages.columns import Pages
 from dpu.pages.page import MAX_CHARACTERS, vector_of
 from dpu.pages.readers.fields import Fields, paths_of, picked, seconds_of
 from dpu.pages.readers.files import SourceFile
+from dpu.pages.readers.lifting import MARK
 
 
 def pages_of(
@@ -25,8 +26,12 @@ def pages_of(
     file: SourceFile,
     fields: Fields,
     seen: set[str],
+    lifted: list[bytes] | None = None,
 ) -> Pages | None:
-    """None if the records must be read one by one. `seen` gains the names of their fields."""
+    """None if the records must be read one by one. `seen` gains the names of their fields.
+
+    `lifted` are the texts, if the records have only MARK in their place.
+    """
     count, shapes = len(records), set(map(tuple, records))
     try:
         columns = _columns(records, shapes, fields, file.path)
@@ -37,7 +42,11 @@ def pages_of(
             )
         )
         is_named = all(map(str.strip, ids)) or all(map(_names_a_page, ids, urls))
-        if any(markups) or not is_named or max(map(len, texts)) > MAX_CHARACTERS:
+        is_misplaced = lifted and (set(texts) != {MARK} or MARK in chain(ids, urls, titles))
+        if any(markups) or not is_named or is_misplaced:
+            return None
+        contents = lifted or list(map(str.encode, texts))
+        if max(map(len, contents)) > MAX_CHARACTERS:
             return None
         times = columns.get(fields.time)
         captured = [seconds_of(it, fields.time) for it in times] if times else [None] * count
@@ -50,7 +59,7 @@ def pages_of(
         vectors = [
             dict(zip(matrices, rows, strict=True)) for rows in zip(*matrices.values(), strict=True)
         ]
-    given = ids, urls, titles, texts
+    given = ids, urls, titles, contents
     return Pages.of_texts((file.path, file.fingerprint), positions, given, captured, vectors)
 
 

@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
@@ -13,7 +13,7 @@ from dpu.errors import InputError
 from dpu.pages.columns import Pages
 from dpu.pages.encodings import marked_encoding
 from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Outcome, Rejected
-from dpu.pages.readers import bulk
+from dpu.pages.readers import bulk, lifting
 from dpu.pages.readers.fields import Fields, page_of
 from dpu.pages.readers.files import Piece, SourceFile, open_plain
 
@@ -28,8 +28,7 @@ def read(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
 
 def read_in_bulk(piece: Piece, fields: Fields, seen: set[str]) -> Iterator[Outcome | Pages]:
     for block in _blocks(piece):
-        records = _all_parsed(block.values())
-        if records and (pages := bulk.pages_of(records, list(block), piece.file, fields, seen)):
+        if pages := _all_at_once(block, piece.file, fields, seen):
             yield pages
         else:
             yield from _one_by_one(block, piece.file, fields, seen)
@@ -48,12 +47,20 @@ def _blocks(piece: Piece) -> Iterator[dict[int, bytes]]:
         yield block
 
 
-def _all_parsed(lines: Collection[bytes]) -> list[dict[str, Any]] | None:
-    if max(map(len, lines)) <= MAX_VALUES:
+def _all_at_once(
+    block: Mapping[int, bytes], file: SourceFile, fields: Fields, seen: set[str]
+) -> Pages | None:
+    def pages_of(lines: list[bytes], texts: list[bytes] | None = None) -> Pages | None:
         with suppress(orjson.JSONDecodeError):
-            records = list(map(orjson.loads, lines))
-            return records if set(map(type, records)) == {dict} else None
-    return None
+            if set(map(type, records := list(map(orjson.loads, lines)))) == {dict}:
+                return bulk.pages_of(records, list(block), file, fields, seen, texts)
+        return None
+
+    lines = list(block.values())
+    if max(map(len, lines)) > MAX_VALUES:
+        return None
+    lifted = lifting.lift(lines, fields.text)
+    return (lifted and pages_of(*lifted)) or pages_of(lines)
 
 
 def _one_by_one(

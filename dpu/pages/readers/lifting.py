@@ -1,0 +1,128 @@
+"""Lifts the text out of lines of JSON as UTF-8, and leaves the rest of each line to the parser.
+
+The text is nearly all of a line. Making a Python string of it, and bytes of that again, costs as
+much as hashing it.
+"""
+
+import secrets
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+
+from dpu.method.compiled import compiled, frozen
+from dpu.method.rows import Array
+from dpu.pages.page import utf8
+
+# Stands in for the text. A parsed line has it in that field only if the right string was lifted.
+MARK = f"lifted {secrets.token_hex(8)}"
+
+_QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
+_ESCAPED = np.zeros(256, np.uint8)
+_ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_DIGITS = np.full(256, -(2**20))
+_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+
+
+def lift(lines: Collection[bytes], key: str) -> tuple[list[bytes], list[bytes]] | None:
+    """The lines with MARK as their first value for the key, and those values.
+
+    None unless each line has the key, and a sound string for it.
+    """
+    text, offsets, rest, ends = _lift(
+        frozen(np.frombuffer(b"".join(lines), np.uint8), np.uint8),
+        frozen(np.cumsum([0, *map(len, lines)]), np.int64),
+        frozen(np.frombuffer(utf8(f'"{key}"'), np.uint8), np.uint8),
+        frozen(np.frombuffer(MARK.encode(), np.uint8), np.uint8),
+    )
+    if len(offsets) <= len(lines):
+        return None
+    texts = _strings(text, offsets)
+    try:
+        texts.view(pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return _strings(rest, ends).to_pylist(), texts.to_pylist()
+
+
+def _strings(content: Array, offsets: Array) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+@compiled
+def _lift(
+    lines: Array, starts: Array, key: Array, mark: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Stops at the first line that it cannot take."""
+    rows = len(starts) - 1
+    text, rest = np.empty(len(lines), np.uint8), np.empty(len(lines) + rows * len(mark), np.uint8)
+    offsets, ends = np.zeros(rows + 1, np.int64), np.zeros(rows + 1, np.int64)
+    for row in range(rows):
+        line = lines[starts[row] : starts[row + 1]]
+        opening = _start_of_value(line, key)
+        length, written = _unescape(line[opening:], text[offsets[row] :])
+        if length < 0:
+            return text, offsets[: row + 1], rest, ends
+        offsets[row + 1], at = offsets[row] + written, ends[row]
+        for part in (line[:opening], mark, line[opening + length :]):
+            for byte in part:
+                rest[at] = byte
+                at += 1
+        ends[row + 1] = at
+    return text, offsets, rest, ends
+
+
+@compiled
+def _start_of_value(line: Array, key: Array) -> int:
+    """Just past the quote that opens it, or else the end of the line."""
+    for start in range(len(line) - len(key) - 3):
+        at = 0
+        while at < len(key) and line[start + at] == key[at]:
+            at += 1
+        if at == len(key) and line[start + at] == _COLON:
+            at += start + 1 + (line[start + at + 1] == _SPACE)
+            return at + 1 if line[at] == _QUOTE else len(line)
+    return len(line)
+
+
+@compiled
+def _unescape(string: Array, out: Array) -> tuple[np.int64, np.int64]:
+    """Where the closing quote is, or -1 after a fault, and the number of bytes written."""
+    zero, one, end = np.uint64(0), np.uint64(1), np.uint64(len(string))
+    at = written = zero
+    while at < end:
+        byte = string[at]
+        if byte >= _SPACE and byte != _QUOTE and byte != _BACKSLASH:
+            out[written] = byte
+            at, written = at + one, written + one
+        elif byte != _BACKSLASH or at + one == end:
+            return np.int64(at) if byte == _QUOTE else np.int64(-1), np.int64(written)
+        elif _ESCAPED[string[at + one]]:
+            out[written] = _ESCAPED[string[at + one]]
+            at, written = at + one + one, written + one
+        else:
+            point, size = _code_unit(string, np.int64(at)), 6
+            if 0xD800 <= point < 0xDC00:
+                low = _code_unit(string, np.int64(at) + 6) - 0xDC00
+                point = 0x10000 + ((point - 0xD800) << 10) + low if 0 <= low < 0x400 else -1
+                size = 12
+            if point < 0:
+                break
+            more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+            out[written] = point >> (6 * more) | (0xFF80 >> more if more else 0) & 0xFF
+            for index in range(1, more + 1):
+                out[np.int64(written) + index] = 0x80 | point >> (6 * (more - index)) & 0x3F
+            at, written = at + np.uint64(size), written + np.uint64(more + 1)
+    return np.int64(-1), np.int64(0)
+
+
+@compiled
+def _code_unit(string: Array, at: np.int64) -> int:
+    """Of an escape with four digits, and negative if none starts here."""
+    if at + 6 > len(string) or string[at] != _BACKSLASH or string[at + 1] != _U:
+        return -1
+    point = 0
+    for index in range(at + 2, at + 6):
+        point = 16 * point + _DIGITS[string[index]]
+    return point
