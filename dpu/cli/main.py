@@ -1,5 +1,7 @@
 """The entry point. Heavy imports wait until a command needs them, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -13,10 +15,12 @@ from typing import Any
 import dpu
 from dpu.cli import summaries
 from dpu.cli.arguments import build_parser
+from dpu.engine.forking import prepare_workers
 from dpu.text import printable
 
 _CLUSTER_FLAGS = ("scheduler", "workers", "memory_limit", "tls_ca_file", "tls_cert", "tls_key")
 _NEED_NO_CLUSTER = ("info", "init", "status", "cancel", "rollback", "gc", "explain", "report")
+_NEED_WORKERS = ("demo", "ingest", "rank", "fit", "score", "run")
 _FUNCTIONS = {"report": "write_report"}  # that are not named as their commands are
 _STATUSES = {dpu.InputError: 2, dpu.GuardError: 3, dpu.LockedError: 4}
 
@@ -25,7 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         arguments = vars(build_parser().parse_args(argv))
-        _dispatch(arguments.pop("command"), arguments)
+        command = arguments.pop("command")
+        if argv is None:
+            _take_over_process(command in _NEED_WORKERS and "scheduler" not in arguments)
+        _dispatch(command, arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # `dpu top --all | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -36,6 +43,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _take_over_process(needs_workers: bool) -> None:
+    if needs_workers:
+        prepare_workers()
+    # Collecting among the objects of all that is imported costs a tenth of the start and the end.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _interrupt(number: int, frame: object) -> None:

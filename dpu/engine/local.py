@@ -5,19 +5,19 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
+from dpu.engine.forking import WORKER_VARIABLES, environment, start_method
+
 # What a worker is meant to need at most. More workers than fit at this size are not started.
 _WORKER_BYTES = 2 * 10**9
 _CONFIG = {
-    # Dask's own threshold hands every temporary array back to the system, and faults it in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    **{f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in WORKER_VARIABLES.items()},
     # A worker that is paused for memory which Dask cannot spill never resumes, and the job hangs.
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
@@ -27,7 +27,7 @@ _CONFIG = {
 @contextmanager
 def local_cluster(workers: int | None, memory_limit: str | None) -> Iterator[LocalCluster]:
     with (
-        dask.config.set(_CONFIG),
+        dask.config.set(_CONFIG | {"distributed.worker.multiprocessing-method": start_method()}),
         _environment_restored(),
         _main_script_hidden(),
         LocalCluster(
@@ -50,19 +50,10 @@ def dask_setup(worker: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-@contextmanager
-def _environment_restored() -> Iterator[None]:
+def _environment_restored() -> AbstractContextManager[None]:
     """Dask gives workers their variables, such as one BLAS thread, by setting the caller's."""
     names = dask.config.get("distributed.nanny.pre-spawn-environ")
-    before = {name: os.environ.get(name) for name in (*names, "PYTHONHASHSEED")}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    return environment({name: os.environ.get(name) for name in (*names, "PYTHONHASHSEED")})
 
 
 @contextmanager

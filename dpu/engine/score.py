@@ -74,12 +74,12 @@ def score_and_sort(
         tasks = cluster.start(
             _score_segment, list(enumerate(segments)), job=job, pivots=cluster.share(pivots)
         )
-        totals = np.zeros((len(seed_sets), parts + 2), np.int64)
+        totals: Any = 0
         for task, counts in cluster.finished("Scoring", tasks):
             task.release()  # Its rows are stored, so a worker's death need not run it again.
             totals += counts
-        for name, (*sizes, seeds, without_views) in zip(seed_sets, totals.tolist(), strict=True):
-            job.shuffle(name).exchange(cluster)
+        for name, (*sent, seeds, without_views) in zip(seed_sets, totals.tolist(), strict=True):
+            sizes = job.shuffle(name).exchange(cluster, sent)
             starts = list(enumerate((np.cumsum(sizes) - sizes).tolist()))
             written = cluster.map("Sorting", _sort_part, starts, job=job, seed_set=name)
             rows, checksums = map(list, zip(*written, strict=True))
@@ -121,7 +121,7 @@ def _choose_pivots(samples: Sequence[Sequence[pa.Table]], parts: int) -> list[_P
 def _score_segment(
     numbered: tuple[int, Segment], job: _Pass, pivots: list[_Pivots] | None
 ) -> Array:
-    """For each seed set: the rows sent to each part, the seeds, and the pages without a view."""
+    """For each seed set: what the shuffle counted, the seeds, and the pages without a view."""
     number, segment = numbered
     counts = job.once(f"segment-{number}", lambda it: _send(number, segment, it, pivots))
     report_pages(segment.entry.pages)
@@ -136,21 +136,22 @@ def _send(
     for at, by_view in enumerate(view_scores(scorers, segment, rows)):
         table = pa.table({**strings, **scorers[at].columns(by_view, segment, rows)})
         parts = np.zeros(len(rows), np.int32) if pivots is None else _part_of(table, pivots[at])
-        job.shuffle(job.seed_sets[at]).write(number, table, parts)
+        sent = job.shuffle(job.seed_sets[at]).write(number, table, parts).tolist()
         without_views = int(np.isnan(list(by_view.values())).all(axis=0).sum())
-        sizes = np.bincount(parts, minlength=job.parts).tolist()
-        counts.append([*sizes, pc.sum(table["is_seed"]).as_py(), without_views])
+        counts.append([*sent, pc.sum(table["is_seed"]).as_py(), without_views])
     return counts
 
 
 def _part_of(table: pa.Table, pivots: _Pivots) -> Array:
     """How many pivots come before each row."""
-    keys = table.select(["score", "id"])
-    cuts = pa.table(pivots, keys.schema)
-    order = pc.sort_indices(pa.concat_tables([cuts, keys]), _ORDER).to_numpy()
-    before = np.empty(len(order), np.int32)
-    before[order] = np.cumsum(order < len(cuts))
-    return before[len(cuts) :]
+    cuts, scores = -np.array(pivots["score"]), -table["score"].to_numpy()
+    before: Array = np.searchsorted(cuts, scores)
+    tied = np.flatnonzero(before < np.searchsorted(cuts, scores, side="right"))
+    keys = table.select(["score", "id"]).take(tied)
+    order = pc.sort_indices(pa.concat_tables([pa.table(pivots, keys.schema), keys]), _ORDER)
+    is_row = order.to_numpy() >= len(cuts)
+    before[tied[order.to_numpy()[is_row] - len(cuts)]] = np.cumsum(~is_row)[is_row]
+    return before
 
 
 def _sort_part(part: tuple[int, int], job: _Pass, seed_set: str) -> Any:

@@ -9,7 +9,7 @@ merges `fan` files' batches for one value. Up to MAX_FAN buckets need no round a
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,16 +31,24 @@ class Shuffle:
     buckets: int
     max_fan: int = MAX_FAN
 
-    def write(self, writer: int, table: pa.Table, buckets: Array) -> None:
-        """In a task: send each row to its bucket. Every writer must call this, rows or none."""
-        self._write(0, 0, writer, table.append_column(_BUCKET, pa.array(buckets, pa.int32())))
+    def write(self, writer: int, table: pa.Table, buckets: Array) -> Array:
+        """In a task: send each row to its bucket. Every writer must call this, rows or none.
 
-    def exchange(self, cluster: Cluster) -> None:
-        """On the client, between the last write and the first read."""
+        Returns at most `max_fan` counts. Their sum over all writers is what `exchange` takes.
+        """
+        return self._write(
+            0, 0, writer, table.append_column(_BUCKET, pa.array(buckets, pa.int32()))
+        )
+
+    def exchange(self, cluster: Cluster, sent: Sequence[int] = ()) -> list[int]:
+        """On the client, between the last write and the first read. Returns the buckets' sizes."""
+        sizes = np.array(sent)
         for level in range(1, self._levels):
             lanes = range(math.ceil(self.buckets / self._width(level)))
             files = [(level, lane, file) for lane in lanes for file in range(self._files(level))]
-            cluster.map("Exchanging rows", self._merge, files)
+            counts = cluster.map("Exchanging rows", self._merge, files)
+            sizes = np.reshape(counts, (len(lanes), -1, self._fan)).sum(axis=1).ravel()
+        return list(sizes[: self.buckets].tolist())
 
     def read(self, bucket: int) -> pa.Table:
         """In a task: the rows of one bucket."""
@@ -62,18 +70,20 @@ class Shuffle:
     def _files(self, level: int) -> int:
         return math.ceil(self.writers / int(self._fan**level))
 
-    def _merge(self, target: tuple[int, int, int]) -> None:
+    def _merge(self, target: tuple[int, int, int]) -> Array:
         level, lane, file = target
         inputs = range(self._files(level - 1))[file * self._fan : (file + 1) * self._fan]
-        self._write(level, lane, file, self._read(level - 1, lane, inputs))
+        return self._write(level, lane, file, self._read(level - 1, lane, inputs))
 
-    def _write(self, level: int, lane: int, file: int, table: pa.Table) -> None:
+    def _write(self, level: int, lane: int, file: int, table: pa.Table) -> Array:
         digits = (table[_BUCKET].to_numpy() // self._width(level + 1) % self._fan).astype(np.uint8)
         ordered = table.take(np.argsort(digits, kind="stable"))
-        whole = pa.record_batch([c.combine_chunks() for c in ordered.columns], schema=table.schema)
+        columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in ordered.columns]
+        whole = pa.record_batch(columns, schema=table.schema)
         sizes = np.bincount(digits, minlength=self._fan)
         batches = list(map(whole.slice, np.cumsum(sizes) - sizes, sizes))
         self.scratch.write(f"{self.name}/{level}-{lane}-{file}", batches)
+        return sizes
 
     def _read(self, level: int, next_lane: int, files: Iterable[int]) -> pa.Table:
         lane, digit = divmod(next_lane, self._fan)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import numpy.typing as npt
+from numba.core.registry import cpu_target
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -21,6 +22,11 @@ def compiled(loop: Loop) -> Loop:
     with suppress(RuntimeError):  # No folder is writable, as in some containers: compile each time.
         dispatcher.enable_caching()
     return cast(Loop, dispatcher)
+
+
+def start_up() -> None:
+    """What Numba does before it runs the first loop, which takes a good part of a second."""
+    cpu_target.target_context.refresh()
 
 
 def frozen(array: npt.ArrayLike, dtype: npt.DTypeLike) -> npt.NDArray[Any]:

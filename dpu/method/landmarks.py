@@ -41,7 +41,8 @@ def _sparse_means(members: sparse.csr_array, rows: sparse.csr_array) -> sparse.c
     means = members @ rows
     for start, stop in zip(means.indptr, means.indptr[1:], strict=False):
         values = means.data[start:stop]
-        values[np.argsort(-np.abs(values), kind="stable")[_MOST_TERMS:]] = 0
+        if len(values) > _MOST_TERMS:
+            values[np.argsort(-np.abs(values), kind="stable")[_MOST_TERMS:]] = 0
     means.eliminate_zeros()
     means.sort_indices()
     dim = rows.shape[1]

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import expit
 
 from dpu.method import sparse_products
-from dpu.method.kernels import Kernel, dense_dot
+from dpu.method.kernels import TILE_ROWS, Kernel, dense_dot
 from dpu.method.rows import Array, Rows, present
-from dpu.method.scaling import Scaling, SendsFieldsOnly
+from dpu.method.scaling import Scaling, SendsFieldsOnly, TfIdf, tfidf_dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +39,26 @@ class ViewRatio(SendsFieldsOnly):
 
     @cached_property
     def _weights(self) -> Array:
-        return self.basis.kernel.collapse(self.theta)
+        weights, scaling = self.basis.kernel.collapse(self.theta), self.basis.scaling
+        return scaling.beside(weights) if isinstance(scaling, TfIdf) else weights
 
     def evaluate(self, rows: Rows) -> Array:
         """r for stored rows, (n,), and NaN where a row lacks the view."""
-        scaled = self.basis.scaling.apply(rows)
-        if self.basis.kernel.width is not None:
-            sums = self.basis.kernel.weighted_sum(scaled, self.theta)
-        elif isinstance(scaled, np.ndarray):
-            sums = dense_dot(scaled, self._weights)
-        else:
-            sums = sparse_products.dot(scaled, self._weights)
-        return np.where(present(rows), self.intercept + sums, np.nan)
+        return np.where(present(rows), self.intercept + self._sums(rows), np.nan)
+
+    def _sums(self, rows: Rows) -> Array:
+        scaling, kernel = self.basis.scaling, self.basis.kernel
+        if kernel.width is None and isinstance(scaling, TfIdf):
+            return tfidf_dot(rows, self._weights)
+        # A slice at a time, so that the scaled rows are still in the cache when they are used.
+        if isinstance(rows, np.ndarray) and len(rows) > TILE_ROWS:
+            starts = range(0, len(rows), TILE_ROWS)
+            return np.concatenate([self._sums(rows[at : at + TILE_ROWS]) for at in starts])
+        scaled = scaling.apply(rows)
+        if kernel.width is not None:
+            return kernel.weighted_sum(scaled, self.theta)
+        dot = dense_dot if isinstance(scaled, np.ndarray) else sparse_products.dot
+        return dot(scaled, self._weights)
 
 
 @dataclass(frozen=True)

@@ -57,19 +57,47 @@ class TfIdf(SendsFieldsOnly):
         return idf
 
     def apply(self, counts: sparse.csr_array) -> sparse.csr_array:
-        if counts.dtype.kind == "f":
-            raise InputError(
-                "The model was fitted to a view of sparse counts, and here that view has real "
-                "values; store integers, or fit again."
-            )
-        values = _tfidf(
-            frozen(counts.data, np.uint16),
-            frozen(counts.indices, np.int32),
-            frozen(counts.indptr, np.int32),
-            frozen(_SUBLINEAR, np.float32),
-            frozen(self._idf, np.float32),
-        )
+        values = _tfidf(*_parts_of(counts), frozen(self._idf, np.float32))
         return csr(values, counts.indices, counts.indptr, self.dim)
+
+    def beside(self, weights: Array) -> Array:
+        """Each feature's IDF and weight, (d, 2), so that `tfidf_dot` fetches both at once."""
+        return np.column_stack([self._idf, weights])
+
+
+def tfidf_dot(counts: sparse.csr_array, table: Array) -> Array:
+    """`scaling.apply(counts) @ weights` in one pass, where `table` is `scaling.beside(weights)`."""
+    return _tfidf_dot(*_parts_of(counts), frozen(table.ravel(), np.float32))
+
+
+def _parts_of(counts: sparse.csr_array) -> tuple[Array, Array, Array, Array]:
+    if counts.dtype.kind == "f":
+        raise InputError(
+            "The model was fitted to a view of sparse counts, and here that view has real "
+            "values; store integers, or fit again."
+        )
+    return (
+        frozen(counts.data, np.uint16),
+        frozen(counts.indices, np.int32),
+        frozen(counts.indptr, np.int32),
+        frozen(_SUBLINEAR, np.float32),
+    )
+
+
+@compiled
+def _tfidf_dot(
+    counts: Array, indices: Array, indptr: Array, sublinear: Array, table: Array
+) -> Array:
+    sums, one = np.zeros(len(indptr) - 1), np.uint64(1)
+    for row in range(len(sums)):
+        total = squares = 0.0
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            cell = np.uint64(np.uint32(indices[at])) << one
+            value = np.float64(sublinear[counts[at]] * table[cell])
+            total += value * table[cell + one]
+            squares += value * value
+        sums[row] = total / np.sqrt(squares) if squares else 0
+    return sums
 
 
 @compiled

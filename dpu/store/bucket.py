@@ -60,7 +60,7 @@ class Bucket(Place):
     def open(self, name: str) -> AbstractContextManager[Any]:
         return files.opened(str(self / name), buffer=0)
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         is_large = len(content) > 2**30
         self._put(name, lambda store, key: store.put(key, content, use_multipart=is_large))
 

@@ -69,7 +69,7 @@ class Folder(Place):
         file: AbstractContextManager[Any] = pa.OSFile(str(self / name))
         return file
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         with self._draft(name, content) as draft:
             draft.replace(self.path / name)
 
@@ -127,7 +127,7 @@ class Folder(Place):
             raise
 
     @contextmanager
-    def _draft(self, name: str, content: bytes) -> Iterator[Path]:
+    def _draft(self, name: str, content: bytes | memoryview) -> Iterator[Path]:
         draft = (self.path / name).with_name(f".dpu-{unique_name()}")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)

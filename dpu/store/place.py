@@ -112,7 +112,7 @@ class Place(ABC):
         """A file from which Arrow can read a part."""
 
     @abstractmethod
-    def write(self, name: str, content: bytes) -> None: ...
+    def write(self, name: str, content: bytes | memoryview) -> None: ...
 
     @abstractmethod
     def create(self, name: str, buffers: Sequence[Any]) -> None:

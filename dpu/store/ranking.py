@@ -21,7 +21,7 @@ def part_name(index: int) -> str:
     return f"part-{index:06d}.parquet"
 
 
-def checksum_of(content: bytes) -> str:
+def checksum_of(content: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(content)
 
 
@@ -29,7 +29,15 @@ def write_part(folder: Place, index: int, table: pa.Table) -> str:
     """Return the file's checksum. Parquet's own cover its pages, and not its footer."""
     sink = pa.BufferOutputStream()
     pq.write_table(
-        table, sink, row_group_size=_ROW_GROUP, use_dictionary=False, write_page_checksum=True
+        table,
+        sink,
+        row_group_size=_ROW_GROUP,
+        use_dictionary=False,
+        write_page_checksum=True,
+        # Titles and scores shrink little, and trying would double the time.
+        compression={
+            name: "snappy" if name in ("id", "url") else "none" for name in table.column_names
+        },
     )
     content = sink.getvalue().to_pybytes()
     folder.commit(part_name(index), content)

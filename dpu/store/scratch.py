@@ -44,9 +44,9 @@ class Scratch:
             return pa.ipc.open_file(source).get_batch(batch)
 
 
-def encoded(batches: Sequence[pa.RecordBatch]) -> bytes:
+def encoded(batches: Sequence[pa.RecordBatch]) -> memoryview:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batches[0].schema) as file:
         for batch in batches:
             file.write_batch(batch)
-    return bytes(sink.getvalue().to_pybytes())
+    return memoryview(sink.getvalue()).cast("B")

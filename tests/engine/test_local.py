@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -38,3 +39,32 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+def test_a_commands_workers_are_forked_with_their_settings_and_end_with_it(tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/numpy.py").write_text("raise SystemExit('imported from the current folder')")
+    (tmp_path / "script.py").write_text(
+        """
+import json, os, sys, psutil, threadpoolctl
+from dpu.engine.forking import prepare_workers
+
+def look():
+    threads = {each["num_threads"] for each in threadpoolctl.threadpool_info()}
+    return os.getppid(), "dpu.engine.preloading" in sys.modules, list(threads)
+
+before = dict(os.environ)
+prepare_workers()
+assert dict(os.environ) == before
+from dpu.engine.cluster import Cluster
+cluster = Cluster(workers=1)
+print(json.dumps(list(cluster.client.run(look).values())))
+cluster.close()
+"""
+    )
+    done = subprocess.run(
+        [sys.executable, "../script.py"], cwd=tmp_path / "work", capture_output=True, timeout=120
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    [(server, is_preloaded, threads)] = json.loads(done.stdout)
+    assert (is_preloaded, threads, psutil.pid_exists(server)) == (True, [1], False)

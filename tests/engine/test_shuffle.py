@@ -17,10 +17,14 @@ def test_every_row_reaches_its_bucket(client, tmp_path, writers, buckets, fan):
     rng = np.random.default_rng(0)
     bucket_of, writer_of = rng.integers(buckets, size=200), rng.integers(writers, size=200)
     writer_of[writer_of == 1] = 0  # One writer has nothing to send.
+    sent = 0
     for writer in range(writers):
         rows = np.flatnonzero(writer_of == writer)
-        shuffle.write(writer, pa.table({"row": rows, "name": rows.astype(str)}), bucket_of[rows])
-    shuffle.exchange(Cluster(client))
+        table = pa.table({"row": rows, "name": rows.astype(str)})
+        sent += shuffle.write(writer, table, bucket_of[rows])
+    assert len(sent) <= fan
+    sizes = shuffle.exchange(Cluster(client), sent)
+    assert sizes == np.bincount(bucket_of, minlength=buckets).tolist()
     for bucket in range(buckets):
         expected = [{"row": row, "name": str(row)} for row in np.flatnonzero(bucket_of == bucket)]
         assert shuffle.read(bucket).sort_by("row").to_pylist() == expected

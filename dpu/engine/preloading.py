@@ -1,0 +1,17 @@
+"""Imported only by the server that workers are forked from: does once what each would have to."""
+
+import gc
+import signal
+
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # It is the client that winds things up.
+gc.disable()
+
+import distributed  # noqa: E402, F401
+
+from dpu.engine import fit, ingest, score  # noqa: E402, F401
+from dpu.method.compiled import start_up  # noqa: E402
+
+start_up()
+# Collections then skip all this, and leave its memory shared between the workers.
+gc.freeze()
+gc.enable()
