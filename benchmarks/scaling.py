@@ -1,34 +1,20 @@
 """What ten times the files, pages or seeds cost, and a 5 GB file on two workers of 2 GB each."""
 
 import argparse
-import resource
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
 import orjson
 
 from benchmarks import commands, generated
-from benchmarks.million import CLUSTER
+from benchmarks.commands import Measured
 
 _FILES, _PAGES, _SEEDS, _LARGE_BYTES = 3_000, 30_000, 300, 5e9
 _MOST_RATIO, _MOST_BYTES = 10, 2e9
 _DISTINCT = 20_000  # Texts repeat under new ids, since generating is slower than ingesting.
-
-
-@dataclass(frozen=True)
-class Run:
-    measured: commands.Measured
-    cpu_seconds: float  # of all its processes
-
-    @property
-    def fits(self) -> bool:
-        """A third process would be a worker that was killed for its memory and replaced."""
-        peaks = self.measured.worker_bytes
-        return len(peaks) == 2 and max(peaks) < _MOST_BYTES
 
 
 def main() -> int:
@@ -46,7 +32,7 @@ def main() -> int:
 def _files(folder: Path, scale: float) -> list[bool]:
     """A page each, so that what a file costs is not hidden by what its pages do."""
 
-    def ingest(count: int, suffix: str) -> Run:
+    def ingest(count: int, suffix: str) -> Measured:
         (source := folder / f"{suffix}-{count}").mkdir()
         for number, page in enumerate(_pages(count, as_html=suffix == "html")):
             content = page["html"].encode() if suffix == "html" else orjson.dumps(page)
@@ -61,12 +47,12 @@ def _files(folder: Path, scale: float) -> list[bool]:
 
 
 def _pages_and_seeds(folder: Path, scale: float) -> list[bool]:
-    def ingest(count: int) -> Run:
+    def ingest(count: int) -> Measured:
         with (source := folder / f"{count}.jsonl").open("wb") as file:
             file.writelines(orjson.dumps(page) + b"\n" for page in _pages(count))
         return _ingest(source, count)
 
-    def rank(count: int, seeds: int) -> Run:
+    def rank(count: int, seeds: int) -> Measured:
         good = islice(filter(generated.is_good, range(count)), seeds)
         (listed := folder / "seeds.txt").write_text("\n".join(map(str, good)))
         run = _run("rank", folder / f"{count}.zarr", "--seeds", listed, "--out", folder / "out")
@@ -89,9 +75,9 @@ def _large_file(folder: Path, scale: float) -> list[bool]:
             count += 1
     run = _ingest(source, count)
     print(f"ingest, one file of {source.stat().st_size / 1e9:.2f} GB and {count:,} pages")
-    print(f"  {run.measured}")
-    print(f"  target: two workers, each under 2 GB: {_verdict(run.fits)}")
-    return [run.fits]
+    print(f"  {run}")
+    print(f"  target: two workers, each under 2 GB: {_verdict(_fits(run))}")
+    return [_fits(run)]
 
 
 def _pages(count: int, *, as_html: bool = False) -> Iterator[dict[str, str]]:
@@ -100,30 +86,30 @@ def _pages(count: int, *, as_html: bool = False) -> Iterator[dict[str, str]]:
         yield {**page, "id": str(number), "url": generated.url_of(number)}
 
 
-def _ingest(source: Path, pages: int) -> Run:
+def _ingest(source: Path, pages: int) -> Measured:
     run = _run("ingest", source, "--corpus", source.with_suffix(".zarr"))
-    if (stored := run.measured.summary["pages"]) != pages:
+    if (stored := run.summary["pages"]) != pages:
         raise SystemExit(f"{source.name} has {pages:,} pages, and {stored:,} were stored.")
     return run
 
 
-def _run(*arguments: object) -> Run:
-    def used() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    before = used()
-    return Run(commands.dpu(*arguments, *CLUSTER), used() - before)
+def _run(*arguments: object) -> Measured:
+    return commands.dpu(*arguments, *commands.CLUSTER)
 
 
-def _compare(label: str, usual: int, run: Callable[[int], Run]) -> bool:
+def _fits(run: Measured) -> bool:
+    """A third process would be a worker that was killed for its memory and replaced."""
+    return len(run.worker_bytes) == 2 and max(run.worker_bytes) < _MOST_BYTES
+
+
+def _compare(label: str, usual: int, run: Callable[[int], Measured]) -> bool:
     """Times are of whole commands, each with the start of its cluster."""
     print(label, flush=True)
     few, many = run(usual), run(10 * usual)
     for count, each in ((usual, few), (10 * usual, many)):
-        print(f"  {count:>9,}: {each.cpu_seconds:.1f} s of CPU; {each.measured}")
-    ratio, cpu = many.measured.seconds / few.measured.seconds, many.cpu_seconds / few.cpu_seconds
-    is_met = ratio <= _MOST_RATIO and few.fits and many.fits
+        print(f"  {count:>9,}: {each}")
+    ratio, cpu = many.seconds / few.seconds, many.cpu_seconds / few.cpu_seconds
+    is_met = ratio <= _MOST_RATIO and _fits(few) and _fits(many)
     target = f"target: at most {_MOST_RATIO}, in 2 GB a worker"
     print(f"  {ratio:.1f} times the time, {cpu:.1f} times the CPU; {target}: {_verdict(is_met)}")
     return is_met

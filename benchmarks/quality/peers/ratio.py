@@ -1,5 +1,7 @@
 """densratio's uLSIF, with Gaussian kernels on the seeds and its own leave-one-out selection."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
@@ -12,15 +14,18 @@ WIDTHS = (0.125, 0.25, 0.5, 1.0)  # times the median distance from a row to a se
 
 
 def ulsif(problem: Problem) -> Ranking:
-    from densratio import densratio
-
     rows = seed_coordinates(problem.features, problem.s)
     seeds = rows[problem.s]
-    others = rows[problem.sample(SAMPLE_ROWS)[len(seeds) :]]
-    widths = np.median(euclidean_distances(others, seeds)) * np.array(WIDTHS)
-    fitted = densratio(seeds, others, sigma_range=widths, kernel_num=len(seeds), verbose=False)
+    fitted = fit_ulsif(seeds, rows[problem.sample(SAMPLE_ROWS)[len(seeds) :]])
     chosen = {"sigma": float(fitted.kernel_info.sigma), "lambda": float(fitted.lambda_)}
     return Ranking(fitted.compute_density_ratio(rows), chosen)
+
+
+def fit_ulsif(seeds: Array, others: Array) -> Any:
+    from densratio import densratio
+
+    widths = np.median(euclidean_distances(others, seeds)) * np.array(WIDTHS)
+    return densratio(seeds, others, sigma_range=widths, kernel_num=len(seeds), verbose=False)
 
 
 def seed_coordinates(features: Rows, s: Array) -> Array:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import tempfile
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +25,29 @@ _dsir_counts: dict[str, tuple[Array, Array]] = {}
 
 
 def fasttext(problem: Problem) -> Ranking:
-    """The seeds, repeated until the classes are even, against a sample of the other rows."""
-    from fasttext import train_supervised
-
     lines = [" ".join(_WORD.findall(document.lower())) for document in documents(problem)]
     seeds, others = np.split(problem.sample(FASTTEXT_ROWS), [problem.s.sum()])
-    rows = np.concatenate([np.resize(seeds, max(len(seeds), len(others))), others])
-    np.random.default_rng(problem.random_state).shuffle(rows)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "train.txt")
-        examples = (f"__label__{int(problem.s[row])} {lines[row]}\n" for row in rows)
-        path.write_text("".join(examples), encoding="utf-8")
-        model = train_supervised(str(path), seed=problem.random_state, verbose=0, **FASTTEXT)
+    examples = ([lines[row] for row in rows] for rows in (seeds, others))
+    model = train_fasttext(*examples, random_state=problem.random_state)
     # The logit, since the probabilities that it returns saturate and tie.
     outputs = dict(zip(model.labels, model.get_output_matrix(), strict=True))
     vectors = np.array([model.get_sentence_vector(line) for line in lines])
     return Ranking(vectors @ (outputs["__label__1"] - outputs["__label__0"]))
+
+
+def train_fasttext(
+    seeds: list[str], others: list[str], *, random_state: int, **settings: Any
+) -> Any:
+    """The seeds, repeated until the classes are even, against a sample of the other rows."""
+    from fasttext import train_supervised
+
+    repeated = islice(cycle(seeds), max(len(seeds), len(others)))
+    examples = [f"__label__1 {line}\n" for line in repeated]
+    examples += [f"__label__0 {line}\n" for line in others]
+    np.random.default_rng(random_state).shuffle(examples)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "train.txt")).write_text("".join(examples), encoding="utf-8")
+        return train_supervised(str(path), seed=random_state, verbose=0, **FASTTEXT | settings)
 
 
 def dsir(problem: Problem) -> Ranking:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from uuid import UUID
@@ -15,7 +16,7 @@ from isal import igzip
 from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.data import planted
-from benchmarks.speed.data.html import documents
+from benchmarks.speed.data.html import documents, plain_documents
 from benchmarks.speed.data.real import Real, stream
 from benchmarks.speed.data.text import texts
 from dpu.method.rows import Array
@@ -54,12 +55,13 @@ def _batches(numbers: Array) -> Iterator[Array]:
     return (numbers[at : at + _BATCH] for at in range(0, len(numbers), _BATCH))
 
 
-def _json_lines(path: Path, real: Real, numbers: Array, pages: int) -> None:
+def _json_lines(path: Path, real: Real, numbers: Array, pages: int, field: str = "text") -> None:
     with path.open("wb", buffering=2**20) as file:
         for batch in _batches(numbers):
-            rows = zip(batch.tolist(), planted.urls(batch), texts(stream(real), batch), strict=True)
-            for number, url, text in rows:
-                page = {"id": str(number), "url": url, "text": text}
+            is_text = field == "text"
+            bodies = texts(stream(real), batch) if is_text else plain_documents(real, batch, pages)
+            for number, url, body in zip(batch.tolist(), planted.urls(batch), bodies, strict=True):
+                page = {"id": str(number), "url": url, field: body}
                 file.write(orjson.dumps(page, option=orjson.OPT_APPEND_NEWLINE))
 
 
@@ -112,6 +114,7 @@ def write_dense(path: Path, rows: int) -> Path:
 # The suffix, the most pages in a file, and the writer.
 KINDS: dict[str, tuple[str, int, Writer]] = {
     "text": (".jsonl", 125_000, _json_lines),
+    "linked": (".jsonl", 25_000, partial(_json_lines, field="html")),
     "parquet": (".parquet", 125_000, _parquet),
     "warc": (".warc.gz", 10_000, _warc),
 }

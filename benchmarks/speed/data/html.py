@@ -15,7 +15,7 @@ from dpu.method.rows import Array
 
 _MOST_BYTES = 64_000  # Longer pages of the manual have far more text than most of the web's.
 _SAME_TOPIC = 0.3  # of the links
-_RELATED = 4  # links whose text describes their target
+_RELATED = 8
 _LABEL_BYTES = 20
 # A link to another page, or a run of prose. Shorter texts stay, as menus and labels do.
 _SLOT = re.compile(r'(<a [^>]*?href=")[^"#][^"]*|(?<=>)(?=\s{0,2}[^\s<])[^<>{}]{30,}(?=<)')
@@ -41,19 +41,36 @@ def documents(real: Real, numbers: Array, pages: int) -> Iterator[str]:
     choices = (planted.hosts(numbers) * 16 + rng.integers(0, 16, len(numbers))) % len(templates)
     chosen = [templates[choice] for choice in choices]
     proses = texts(stream(real), numbers, np.array([sum(each.slots) for each in chosen]))
+    related = _related(real, rng, numbers, pages)
     for number, template, prose in zip(numbers, chosen, proses, strict=True):
-        targets = rng.integers(0, pages, template.slots.count(0) + _RELATED)
-        alike = targets - targets % planted.TOPICS + number % planted.TOPICS
-        targets = np.where(rng.random(len(targets)) < _SAME_TOPIC, alike, targets)
-        addresses = planted.urls(targets)
-        # Other pages of the targets' topics lend the words, so that labels differ.
-        lenders = targets[:_RELATED] + planted.TOPICS * rng.integers(0, pages, _RELATED)
-        labels = texts(stream(real), lenders, np.full(_RELATED, _LABEL_BYTES))
-        related = "".join(
-            f'<li><a href="{address}">{html.escape(label)}</a></li>'
-            for address, label in zip(addresses, labels, strict=False)
-        )
-        yield template.filled(prose, addresses[_RELATED:], related)
+        addresses = planted.urls(_targets(rng, np.full(template.slots.count(0), number), pages))
+        yield template.filled(prose, addresses, next(related))
+
+
+def plain_documents(real: Real, numbers: Array, pages: int) -> list[str]:
+    """Text and links with little markup: the cheapest way to a large corpus with four views."""
+    rng = np.random.default_rng([2, int(numbers[0])])
+    rows = zip(texts(stream(real), numbers), _related(real, rng, numbers, pages), strict=True)
+    return [f"<p>{html.escape(text, False)}</p><ul>{links}</ul>" for text, links in rows]
+
+
+def _targets(rng: np.random.Generator, sources: Array, pages: int) -> Array:
+    targets = rng.integers(0, pages, len(sources))
+    alike = targets - targets % planted.TOPICS + sources % planted.TOPICS
+    return np.where(rng.random(len(targets)) < _SAME_TOPIC, alike, targets)
+
+
+def _related(real: Real, rng: np.random.Generator, numbers: Array, pages: int) -> Iterator[str]:
+    """For each page, a list of links whose text describes their targets."""
+    targets = _targets(rng, np.repeat(numbers, _RELATED), pages)
+    # Other pages of the targets' topics lend the words, so that labels differ.
+    lenders = targets + planted.TOPICS * rng.integers(0, pages, len(targets))
+    labels = texts(stream(real), lenders, np.full(len(targets), _LABEL_BYTES))
+    items = [
+        f'<li><a href="{address}">{html.escape(label, False)}</a></li>'
+        for address, label in zip(planted.urls(targets), labels, strict=True)
+    ]
+    return ("".join(items[at : at + _RELATED]) for at in range(0, len(items), _RELATED))
 
 
 @cache

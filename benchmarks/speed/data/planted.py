@@ -19,9 +19,9 @@ def is_good(numbers: Array) -> Array:
     return np.asarray(numbers % TOPICS == 0)
 
 
-def seeds_among(pages: int) -> Array:
+def seeds_among(pages: int, most: int = SEEDS) -> Array:
     """The first good pages, but no more than half of them."""
-    return np.arange(min(SEEDS, pages // TOPICS // 2)) * TOPICS
+    return np.arange(min(most, pages // TOPICS // 2)) * TOPICS
 
 
 def write_seeds(path: Path, pages: int) -> Path:

@@ -1,0 +1,68 @@
+"""What the whole pipeline costs, beside its peers and the machine's limits, on two cores.
+
+Each part prints and saves its figures as it ends. The status is 1 if a result is wrong, or if a
+target is missed or could not be measured. With --quick, sizes are tiny and only rightness counts.
+"""
+
+import argparse
+import os
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.speed.bench import FULL, QUICK, Bench
+from benchmarks.speed.data.__main__ import add_real_flags
+from benchmarks.speed.data.real import Real
+from benchmarks.speed.parts import dense, fit, large, startup, text, warc
+from benchmarks.speed.report import Report
+
+PARTS: dict[str, Callable[[Bench, Report], None]] = {
+    "pipeline": text.pipeline,
+    "stored": text.stored,
+    "workers": text.workers,
+    "fit": fit.four_views,
+    "warc": warc.to_corpus,
+    "dense": dense.gaussian,
+    "large": large.growth,
+    "all-rows": large.all_rows,
+    "startup": startup.commands_alone,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or all")
+    parser.add_argument("--quick", action="store_true")
+    work = Path(tempfile.gettempdir(), "dpu-speed")
+    parser.add_argument("--work", type=Path, default=work, help="keeps data and results (45 GB)")
+    add_real_flags(parser)
+    options = parser.parse_args()
+    if unknown := [name for name in options.parts if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    real = Real(options.data, options.docs, options.work.resolve())
+    real.check()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every process inherits it.
+    folder = real.work / ("quick" if options.quick else "full")
+    bench = Bench(real, folder, QUICK if options.quick else FULL)
+    bench.warm_up()
+    reports = [_run(name, bench, options.quick) for name in options.parts or PARTS]
+    print("\n" + "\n".join(f"{report.part}: {report.outcome}" for report in reports))
+    print(f"The figures are in {folder / 'results'}.")
+    return 0 if all(report.is_passed for report in reports) else 1
+
+
+def _run(name: str, bench: Bench, is_quick: bool) -> Report:
+    print(f"\n{name}", flush=True)
+    report = Report(name, is_quick)
+    try:
+        PARTS[name](bench, report)
+    except Exception:  # Its figures so far are kept, and the other parts still run.
+        traceback.print_exc()
+        report.check("the part ran to its end", False)
+    report.save(bench.folder / "results")
+    return report
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""From gzipped WARC files of modern HTML to a corpus with all four views."""
+
+from benchmarks.commands import Measured
+from benchmarks.speed.bench import Bench, bytes_in, dpu, is_installed, peer, projected
+from benchmarks.speed.checks import LEAST_PEER_AUC, Scored, check_quality, check_ranking
+from benchmarks.speed.data import planted
+from benchmarks.speed.parts.fit import VIEWS
+from benchmarks.speed.parts.text_peers import fasttext_model
+from benchmarks.speed.report import Report, ratio
+
+_JOIN = ("Sending links", "Joining links", "Storing anchors")
+
+
+def to_corpus(bench: Bench, report: Report) -> None:
+    pages = bench.sizes.warc
+    sources, seeds = bench.sources("warc", pages), planted.seeds_among(pages)
+    corpus, out = bench.fresh("warc") / "corpus", bench.folder / "warc" / "ranked"
+    run = dpu("ingest", sources, "--corpus", corpus, reading=sources)
+    report.run("dpu ingest", run, pages)
+    report.check("the corpus has four views", set(run.summary["views"]) == VIEWS)
+    report.figure("stored bytes a page", bytes_in(corpus) / pages)
+    ranked = dpu("rank", corpus, "--seeds", bench.seeds(pages), "--out", out, reading=corpus)
+    report.run("dpu rank", ranked, pages)
+    check_ranking(report, "dpu rank", ranked.summary["ranking"], pages, seeds)
+
+    extraction = peer("extraction", sources, sources=sources)
+    report.run("fastwarc and selectolax", extraction, pages)
+    found = extraction.summary
+    report.check("selectolax read every page", found["pages"] == pages < found["links"])
+    for name in ("html_bytes", "characters", "links"):
+        report.figure(f"{name.replace('_', ' ')} a page", found[name] / pages)
+
+    whole, join = run.seconds, sum(run.summary["timings"][step] for step in _JOIN)
+    report.figure("seconds of the anchors join", join)
+    label = "share of the rate of fastwarc and selectolax"
+    report.target(f"{label}, the join apart", extraction.seconds / (whole - join), at_least=0.5)
+    report.figure(f"{label}, with the join", extraction.seconds / whole)
+    datatrove = projected(_datatrove(bench, report), bench.sizes.datatrove_subset / pages)
+    label = "times as fast as datatrove, projected from its subset, with the join"
+    report.target(label, ratio(datatrove, whole), at_least=10)
+
+
+def _datatrove(bench: Bench, report: Report) -> Measured | None:
+    run, pages, last = None, bench.sizes.warc, bench.sizes.datatrove_subset
+    if is_installed("datatrove"):
+        sources, out = bench.sources("warc", pages, last), bench.fresh("scores/datatrove")
+        model = fasttext_model(bench, "words", pages)
+        run = peer("datatrove", sources, sources=sources, model=model, out=out)
+    report.run("datatrove", run, last)
+    if run:
+        scored = Scored.read(out)
+        # Its extractor gives up on a few pages.
+        report.check("datatrove scored nine pages in ten", len(scored.numbers) > 0.9 * last)
+        check_quality(report, "datatrove", scored, planted.seeds_among(pages), LEAST_PEER_AUC)
+    return run
