@@ -17,6 +17,8 @@ def describe(summary: Summary) -> Iterator[str]:
                 yield f"Seed set {name}:"
             yield from _fit(each["fit"])
             yield f"Ranked {counted(summary['pages'], 'page')} into {each['ranking']}"
+        if summary.get("report"):
+            yield f"Report: {summary['report']}"
     elif "model" in summary:
         yield from _fit(summary)
         yield f"Model: {summary['model']}"

@@ -13,8 +13,10 @@ from dpu.pages.readers.files import reading
 from dpu.remote import buckets
 from dpu.remote.stream import Status
 from dpu.store import commits
+from dpu.store.bucket import Bucket
 from dpu.store.folder import Folder
 from dpu.store.place import DATED_NAME
+from dpu.store.reports import REPORT, run_reported
 
 _UNFINISHED_OR_HIDDEN = re.compile(r"\.|_temporary$")  # Spark and Hadoop write through the latter.
 # In a bucket by name alone, since asking about each folder would take a request.
@@ -49,6 +51,8 @@ def fits(relative: str, pattern: str) -> bool:
 
 def is_output(path: Path) -> bool:
     """Whether dpu wrote this file or folder. A ranking may share its own folder with anything."""
+    if path.name == REPORT and run_reported(Folder(str(path.parent))):
+        return True
     if path.name in commits.BESIDE_RUNS:
         return (path.parent / "runs").is_dir() or path.name == commits.LOCK
     if path.parent.name == "runs" and DATED_NAME.fullmatch(path.name):
@@ -68,7 +72,9 @@ def _in_bucket(folder: str, pattern: str) -> Iterator[tuple[str, Status]]:
     for relative, status in _candidates(folder, pattern):
         is_hidden = any(map(_UNFINISHED_OR_HIDDEN.match, relative.split("/")))
         is_folder = not status.size and "." not in relative.rpartition("/")[2]
-        is_ours = _OUTPUT_KEY.search(f"{folder}/{relative}")
+        parent, _, name = (key := f"{folder}/{relative}").rpartition("/")
+        # A site may have a page of the report's name, so that one is looked into.
+        is_ours = _OUTPUT_KEY.search(key) or (name == REPORT and run_reported(Bucket(parent)))
         if not (is_hidden or is_folder or is_ours) and fits(relative, pattern):
             yield relative, status
 
@@ -115,7 +121,7 @@ def _walk(path: Path, relative: str, ancestors: tuple[Path, ...] = ()) -> Iterat
             if _UNFINISHED_OR_HIDDEN.match(name):
                 continue
             # A Path for each file would double the cost of a night's listing.
-            if is_plain and name not in commits.BESIDE_RUNS:
+            if is_plain and name not in commits.BESIDE_RUNS and name != REPORT:
                 yield prefix + name
             else:
                 yield from _walk(path / name, prefix + name, (*ancestors, real))

@@ -3,6 +3,7 @@
 import pytest
 
 import dpu
+from dpu.engine import walking
 from dpu.report import reporting
 from dpu.store.place import Place
 from tests.report.reading import Report
@@ -96,3 +97,11 @@ def test_it_is_written_to_a_bucket_and_removed_there(nightly, bucket, client):
     assert Report(out.read("report.html").decode()).run == summary["run"]
     dpu.score(nightly.corpus, nightly.first["model"], str(out), client=client)
     assert not out.has("report.html")
+
+
+def test_it_is_never_a_source_but_a_page_of_its_name_is(nightly, bucket, tmp_path):
+    for place in (Place.at(tmp_path), Place.at(bucket)):
+        place.write("out/report.html", (nightly.out / "report.html").read_bytes())
+        place.write("news/report.html", b"<!doctype html><p>A page")
+        for pattern in ("", "**/*.html"):
+            assert [name for name, _ in walking.files(str(place), pattern)] == ["news/report.html"]
