@@ -122,10 +122,9 @@ class _Watch:
                 Path(f"/proc/{pid}/clear_refs").write_text("5")
 
     def workers(self, roots: Sequence[int]) -> list[int]:
-        """A fork server is no worker, but it counts if it is larger than all that it started."""
-        large = {p: n for p, n in self.peaks.items() if p not in roots and self._is_at_work(p)}
-        most = max(large.values(), default=0)
-        return [size for pid, size in large.items() if pid not in self._parents or size == most]
+        """Nannies and fork servers start workers, and are none themselves."""
+        others = {*roots, *self._parents}
+        return [n for pid, n in self.peaks.items() if pid not in others and self._is_at_work(pid)]
 
     def _is_at_work(self, pid: int) -> bool:
         """A brief fork, on its way to run another program, has its parent's size."""

@@ -16,9 +16,8 @@ from huggingface_hub import constants
 
 from benchmarks.speed.peers.common import CORES, write_scores
 
-
 # It names one build of fastText. Ours is another, the same that the other peers use.
-FastTextClassifierFilter._requires_dependencies = ["fasttext", "fasteners"]
+FastTextClassifierFilter._requires_dependencies = [("fasttext", "fasttext-numpy2"), "fasteners"]
 
 
 def run(sources: str, model: str, out: str) -> None:
