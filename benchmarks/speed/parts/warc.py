@@ -41,7 +41,9 @@ def to_corpus(bench: Bench, report: Report) -> None:
 
 
 def _datatrove(bench: Bench, report: Report) -> Measured | None:
-    run, pages, last = None, bench.sizes.warc, bench.sizes.datatrove_subset
+    """fastText learns nothing from the few seeds of a tiny corpus, so that is extended."""
+    run, last = None, bench.sizes.datatrove_subset
+    pages = max(bench.sizes.warc, 2 * planted.SEEDS * planted.TOPICS)
     if is_installed("datatrove"):
         sources, out = bench.sources("warc", pages, last), bench.fresh("scores/datatrove")
         model = fasttext_model(bench, "words", pages)
