@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
 import dpu
-from benchmarks import commands, million
+from benchmarks import commands, generated
 from benchmarks.datasets import read_npz
 from benchmarks.generated import is_good
 from dpu.method.rows import Array
@@ -63,14 +63,14 @@ def scale(rows: int, folder: str | None) -> int:
             pq.write_table(table, source / f"{number}.parquet", row_group_size=10_000)
         seeds.write_text("\n".join(map(str, list(filter(is_good, range(rows)))[:200])))
         vectors = [part for view in _DIMS for part in ("--vector", view)]
-        commands.dpu("ingest", source, "--corpus", corpus, *vectors, *million.CLUSTER)
+        commands.dpu("ingest", source, "--corpus", corpus, *vectors, *commands.CLUSTER)
         # The paper's kernel for several views.
         method = ("--method", "co-lapdrpu", "--kernel", "linear", "--sample", "all")
         run = commands.dpu(
-            "rank", corpus, "--seeds", seeds, "--out", out, *method, *million.CLUSTER
+            "rank", corpus, "--seeds", seeds, "--out", out, *method, *commands.CLUSTER
         )
         print(f"{rows:,} rows; moments over {run.summary['fit']['sample']:,}; rank: {run}")
-        is_right = million.check(run.summary["ranking"], rows)
+        is_right = _check(run.summary["ranking"], rows)
     return 0 if is_right and len(run.worker_bytes) == 2 else 1
 
 
@@ -97,6 +97,19 @@ def main() -> int:
     options = parser.parse_args()
     warnings.simplefilter("ignore", dpu.FitWarning)
     return cost(options.data) if options.part == "cost" else scale(options.rows, options.folder)
+
+
+def _check(ranking: str, pages: int) -> bool:
+    table = pq.read_table(ranking, columns=["rank", "id", "score", "is_seed"])
+    rank, score, is_seed = (table[name].to_numpy() for name in ("rank", "score", "is_seed"))
+    numbers = table["id"].cast("int64").to_numpy()
+    is_sorted = np.array_equal(rank, np.arange(1, pages + 1)) and (np.diff(score) <= 0).all()
+    is_whole = np.array_equal(np.sort(numbers), np.arange(pages))
+    is_good = [generated.is_good(number) for number in numbers[~is_seed].tolist()]
+    auc, precision = (f(is_good, score[~is_seed]) for f in (roc_auc_score, average_precision_score))
+    print(f"in order: {is_sorted}; every page once: {is_whole}")
+    print(f"planted pages: AUC {auc:.4f}, average precision {precision:.3f}")
+    return bool(is_sorted and is_whole and auc > 0.95)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 #   docker build --file deploy/Dockerfile --tag dpu:local .
 FROM python:3.11-slim
 
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY dpu /src/dpu
 RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 RUN useradd --uid 10001 --user-group --no-create-home dpu && install -d -o dpu -g dpu /data
 
-# The settings of dpu's local cluster, which dpu/engine/local.py explains. The first two cannot be
+# The settings of dpu's local cluster, which dpu/engine/{local,forking}.py explain. The first two cannot be
 # given as DASK_* variables, whose names Dask turns to lower case.
 ENV MALLOC_TRIM_THRESHOLD_=134217728 \
     MALLOC_MMAP_THRESHOLD_=33554432 \

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.speed.bench import FULL, QUICK, Bench
 from benchmarks.speed.data.__main__ import add_real_flags
 from benchmarks.speed.data.real import Real
-from benchmarks.speed.parts import dense, fit, large, startup, text, warc
+from benchmarks.speed.parts import billion, dense, fit, large, startup, text, warc
 from benchmarks.speed.report import Report
 
 PARTS: dict[str, Callable[[Bench, Report], None]] = {
@@ -27,6 +27,7 @@ PARTS: dict[str, Callable[[Bench, Report], None]] = {
     "large": large.growth,
     "all-rows": large.all_rows,
     "startup": startup.commands_alone,
+    "billion": billion.rehearse,
 }
 
 

@@ -109,8 +109,7 @@ def dpu(*arguments: object, reading: Path | None = None, on: Running | None = No
     settle(reading)
     local = () if on or "--workers" in arguments else commands.CLUSTER
     scheduler = ("--scheduler", on.address) if on else ()
-    module = "benchmarks.speed.staged" if arguments[0] in ("ingest", "fit") else "dpu"
-    return commands.python("-m", module, *arguments, *local, *scheduler, "--json", on=on)
+    return commands.python("-m", "dpu", *arguments, *local, *scheduler, "--json", on=on)
 
 
 def peer(name: str, reading: Path | None, on: Running | None = None, **given: Any) -> Measured:

@@ -81,7 +81,7 @@ def ingest(
     place = Place.at(corpus)
     request = request_of(given, place, options, list_base, delete)
     with using(client) as cluster:
-        return carry_out(cluster, request, place)
+        return carry_out(cluster, request, place) | {"timings": dict(cluster.seconds)}
 
 
 def request_of(

@@ -51,7 +51,8 @@ def fit(
         cluster.check_visible([str(opened.place)])
         fitted = seed_set.model().model
         write_model(place, fitted)
-    return {"model": str(place), **fitted.fit, "seconds": time.monotonic() - started}
+    timed = {"seconds": time.monotonic() - started, "timings": dict(cluster.seconds)}
+    return {"model": str(place), **fitted.fit, **timed}
 
 
 def score(

@@ -66,7 +66,6 @@ def test_the_common_crawl_job_selects_from_the_listed_files(client, bucket, s3_s
     seeds = [page for page in pages if page["topic"] == 0][:12]
     crawled = [page for page in pages if page not in seeds]
     samples.write_jsonl(tmp_path / "good-pages.jsonl", seeds)
-    (tmp_path / "seeds.txt").write_text("\n".join(page["url"] for page in seeds))
 
     def wet_record(page):
         text = page["text"].encode()

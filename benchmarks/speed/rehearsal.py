@@ -1,0 +1,111 @@
+"""Clusters that note what each step returns, and that build its graph without running it."""
+
+import pickle
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from distributed import Client, Scheduler, SchedulerPlugin
+
+from dpu.engine.cluster import Cluster
+
+
+class Task(NamedTuple):
+    number: int
+    function: Any
+    item: Any
+
+
+Answer = Callable[[Task], Any]
+
+
+class Ended(Exception):
+    """The rehearsal has answered for its `last` step."""
+
+
+class Recording(Cluster):
+    """Keeps the last result of each step."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        self.results: dict[str, Any] = {}
+
+    def finished(self, label: str, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        for future, result in super().finished(label, futures):
+            self.results[label] = result
+            yield future, result
+
+
+@dataclass
+class Step:
+    tasks: int = 0
+    graph_bytes: int = 0
+    result_bytes: int = 0  # that would come back through the scheduler
+    seconds: float = 0  # to plan it, and for the scheduler to take it in
+
+
+class Rehearsal(Cluster):
+    """Sends each step's real graph to a scheduler that has no workers, and answers for them."""
+
+    def __init__(self, client: Client, threads: int, answers: Mapping[str, Answer]) -> None:
+        super().__init__(client)
+        self.steps: dict[str, Step] = defaultdict(Step)
+        self.last = ""
+        self._threads, self._answers = threads, answers
+        self._tasks: dict[str, Task] = {}
+        self._sent, self._since = 0, time.perf_counter()
+        client.register_plugin(_Counter())
+        vars(self)["client"] = client  # It would wait for workers.
+        send: Any = client._send_to_scheduler
+
+        def counted(message: dict[str, Any]) -> None:
+            if message["op"] == "update-graph":
+                self._sent += sum(memoryview(it).nbytes for it in message["expr_ser"].frames)
+            send(message)
+
+        vars(client)["_send_to_scheduler"] = counted
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def start(self, function: Callable[..., Any], items: Sequence[Any], **shared: Any) -> list[Any]:
+        futures = super().start(function, items, **shared)
+        self._tasks = {it.key: Task(n, function, items[n]) for n, it in enumerate(futures)}
+        return futures
+
+    def finished(self, label: str, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        while futures and not self.client.run_on_scheduler(_has, futures[-1].key):
+            time.sleep(0.02)
+        step = self.steps[label]
+        step.seconds += time.perf_counter() - self._since
+        step.tasks += self.client.run_on_scheduler(_take_count)
+        step.graph_bytes += self._sent
+        self._sent = 0
+        for future in futures:
+            answer = self._answers[label](self._tasks.get(future.key, Task(0, None, None)))
+            step.result_bytes += len(pickle.dumps(answer))
+            yield future, answer
+        if label == self.last:
+            raise Ended
+        self._since = time.perf_counter()
+
+
+class _Counter(SchedulerPlugin):
+    name = "task-counter"
+    tasks = 0
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **others: Any) -> None:
+        self.tasks += len(tasks)
+
+
+def _take_count(dask_scheduler: Scheduler) -> int:
+    counter: Any = dask_scheduler.plugins[_Counter.name]
+    tasks, counter.tasks = int(counter.tasks), 0
+    return tasks
+
+
+def _has(key: str, dask_scheduler: Scheduler) -> bool:
+    return key in dask_scheduler.tasks

@@ -1,0 +1,74 @@
+"""Each guide, from its first block to its last."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+import dpu
+from tests import samples
+from tests.docs.following import Reader, blocks
+from tests.remote.servers import Site, serving
+
+
+def test_selecting_from_common_crawl(client, tmp_path):
+    records = [record for record in samples.site(300) if "html" in record]
+    texts = {record["url"]: re.sub("<.*?>", " ", record["html"]) for record in records}
+    good = samples.good_urls(records)
+    samples.write_jsonl(Path("good.jsonl"), [{"text": texts.pop(url)} for url in good[:12]])
+    crawl = tmp_path / "server/crawl-data/CC-MAIN-2024-33"
+    crawl.mkdir(parents=True)
+    for number in range(12):
+        captures = (
+            samples.warc_record("conversion", url, texts[url].encode(), content_type="text/plain")
+            for url in list(texts)[number * 25 :][:25]
+        )
+        (crawl / f"{number}.warc.wet.gz").write_bytes(b"".join(map(gzip.compress, captures)))
+    paths = "".join(f"crawl-data/CC-MAIN-2024-33/{n}.warc.wet.gz\n" for n in range(12))
+    (crawl / "wet.paths.gz").write_bytes(gzip.compress(paths.encode()))
+    Path("unwanted.txt").write_text("\n".join([url for url in texts if url not in good][::30]))
+
+    with serving(Site(tmp_path / "server")) as server:
+        reader = Reader(client.scheduler.address, {"https://data.commoncrawl.org": server.url})
+        for block in blocks("docs/guides/common-crawl.md"):
+            reader.follow(*block)
+    selected = {row["id"]: row["text"] for row in pq.read_table("selected").to_pylist()}
+    assert selected == {url: texts[url] for url in selected}
+    assert len(selected.keys() & good) >= 0.8 * len(selected) > 5
+    assert dpu.info("ranked")["pages"] == len(texts)
+
+
+def test_a_nightly_ranking_from_clicks(client):
+    records = samples.site(300)
+    records[120]["url"] = "https://www.example.org/guide"
+    Path("crawl").mkdir()
+    samples.write_jsonl(Path("crawl/first.jsonl"), records[:280])
+    clicks = (f"{url},3,2026-03-01\n" for url in samples.good_urls(records)[:15])
+    Path("clicks.csv").write_text("url,clicks,date\n" + "".join(clicks))
+
+    reader = Reader(client.scheduler.address)
+    for language, text in blocks("docs/guides/nightly.md"):
+        if "dpu status" in text:
+            samples.write_jsonl(Path("crawl/second.jsonl"), records[280:])
+        reader.follow(language, text)
+    assert (len(reader.names["ranking"]), dpu.info("ranked")["pages"]) == (300, 280)
+
+
+def test_using_dpu_from_python(client):
+    own = 'Client(threads_per_worker=1, dashboard_address="127.0.0.1:0")'
+    reader = Reader(client.scheduler.address, {own: "client"}, {"client": client})
+    page = blocks("docs/guides/python.md")
+    assert any(own in text for _, text in page)
+    for block in page:
+        reader.follow(*block)
+    assert reader.names["summary"]["warnings"] == []
+    best = [json.loads(line) for line in Path("best.jsonl").read_text().splitlines()]
+    assert sum("Fourier" in page["text"] for page in best[:10]) >= 8
+    assert (reader.names["digit"][reader.names["scores"].argsort()[-100:]] == 7).mean() > 0.9
+
+    explained = Reader(client.scheduler.address, {"ranked": "dpu-demo/ranked"}, {"dpu": dpu})
+    for block in blocks("docs/explain.md"):
+        explained.follow(*block)
+    assert "eigenvalues" in str(explained.names["summary"]["views"]["text"]["terms"]["raised"])
