@@ -26,15 +26,15 @@ class Ended(Exception):
 
 
 class Recording(Cluster):
-    """Keeps the last result of each step."""
+    """Keeps the results of each step."""
 
     def __init__(self, client: Client) -> None:
         super().__init__(client)
-        self.results: dict[str, Any] = {}
+        self.results: dict[str, list[Any]] = defaultdict(list)
 
     def finished(self, label: str, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         for future, result in super().finished(label, futures):
-            self.results[label] = result
+            self.results[label].append(result)
             yield future, result
 
 

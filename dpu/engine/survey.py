@@ -113,7 +113,7 @@ def follow_redirects(
         return list(lists)
     wanted = cluster.share(np.array(list(keys.values()), np.uint64))
     targets: dict[int, set[SeedPage]] = defaultdict(set)
-    numbered = list(enumerate(segments))
+    numbered = [each for each in enumerate(segments) if each[1].entry.aliases]
     for result in cluster.map("Following redirects", _redirected, numbered, wanted=wanted):
         for key, page in result:
             targets[key].add(page)

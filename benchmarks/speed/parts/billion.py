@@ -73,15 +73,15 @@ def rehearse(bench: Bench, report: Report) -> None:
 
 @dataclass(frozen=True)
 class _StandIns:
-    real: dict[str, Any]  # a result of each step
+    real: dict[str, list[Any]]  # the results of each step
     small: Corpus
     pages: int
     source_bytes: float  # of a page
 
     def answers(self) -> dict[str, Answer]:
         same: dict[str, Answer] = {
-            label: lambda _, it=result: it  # type: ignore[misc]
-            for label, result in self.real.items()
+            label: lambda _, it=results[0]: it  # type: ignore[misc]
+            for label, results in self.real.items()
         }
         return same | {
             "Finding files": self._found,
@@ -98,7 +98,7 @@ class _StandIns:
         return math.ceil(self.pages * self.source_bytes / _FILE_BYTES)
 
     def _found(self, task: Task) -> Any:
-        [found] = self.real["Finding files"]
+        [[found]] = self.real["Finding files"]
         file = replace(found.files[0], size=_FILE_BYTES)
         files = [replace(file, path=f"{file.path}/{n:06d}.warc.gz") for n in range(self._files)]
         return [replace(found, files=files)]
@@ -121,11 +121,12 @@ class _StandIns:
 
     def _scanned(self, task: Task) -> Any:
         """Each seed is in a segment of its own."""
-        scanned, share = self.real["Finding seeds"], task.item[1].entry.pages / self.pages
-        number = task.number
-        found = [page._replace(segment=number) for page in scanned.pages[number : number + 1]]
+        scans, number = self.real["Finding seeds"], task.number
+        seeds = [page for scanned in scans for page in scanned.pages]
+        found = [page._replace(segment=number) for page in seeds[number : number + 1]]
+        share = task.item[1].entry.pages / self.pages
         rows = np.random.default_rng(number).poisson(share * np.array([SAMPLE, TUNING_ROWS]))
-        return scanned._replace(pages=found, sample_rows=rows.tolist())
+        return scans[0]._replace(pages=found, sample_rows=rows.tolist())
 
     def _pivots(self, task: Task) -> Any:
         cuts = self.pages // PART_ROWS
