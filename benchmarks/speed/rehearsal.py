@@ -16,6 +16,7 @@ class Task(NamedTuple):
     number: int
     function: Any
     item: Any
+    shared: dict[str, Any]
 
 
 Answer = Callable[[Task], Any]
@@ -73,7 +74,7 @@ class Rehearsal(Cluster):
 
     def start(self, function: Callable[..., Any], items: Sequence[Any], **shared: Any) -> list[Any]:
         futures = super().start(function, items, **shared)
-        self._tasks = {it.key: Task(n, function, items[n]) for n, it in enumerate(futures)}
+        self._tasks = {it.key: Task(n, function, items[n], shared) for n, it in enumerate(futures)}
         return futures
 
     def finished(self, label: str, futures: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
@@ -85,7 +86,7 @@ class Rehearsal(Cluster):
         step.graph_bytes += self._sent
         self._sent = 0
         for future in futures:
-            answer = self._answers[label](self._tasks.get(future.key, Task(0, None, None)))
+            answer = self._answers[label](self._tasks.get(future.key, Task(0, None, None, {})))
             step.result_bytes += len(pickle.dumps(answer))
             yield future, answer
         if label == self.last:
@@ -98,7 +99,7 @@ class _Counter(SchedulerPlugin):
     tasks = 0
 
     def update_graph(self, scheduler: Scheduler, *, tasks: list[Any], **others: Any) -> None:
-        self.tasks += len(tasks)
+        self.tasks += sum(scheduler.tasks[key].state == "released" for key in tasks)  # new ones
 
 
 def _take_count(dask_scheduler: Scheduler) -> int:

@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 log = logging.getLogger("dpu")
 _PAGES_TOPIC = "dpu-pages"
+_TASKS_AT_ONCE = 4096  # The scheduler serves nobody while it takes in a graph.
 _DRAIN_SECONDS = 60
 _GRACE_SECONDS = 3
 _WORKERLESS_SECONDS = 600
@@ -120,7 +121,12 @@ class Cluster:
         """A future of `function(item, **shared)` for each item."""
         key = self._key(function)
         keys = [f"{key}-{index}" for index in range(len(items))]
-        return list(self.client.map(function, items, key=keys, **shared))
+        parts = (slice(at, at + _TASKS_AT_ONCE) for at in range(0, len(items), _TASKS_AT_ONCE))
+        return [
+            future
+            for part in parts
+            for future in self.client.map(function, items[part], key=keys[part], **shared)
+        ]
 
     def map(
         self, label: str, function: Callable[..., Result], items: Sequence[Any], **shared: Any

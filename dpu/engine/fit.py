@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
+import dask.config
 import numpy as np
 from dask.delayed import Delayed, delayed
 from distributed import futures_of
@@ -149,7 +150,9 @@ class _OnCluster:
     cluster: Cluster
 
     def hold(self, lazy: Delayed) -> Delayed:
-        held: Delayed = delayed(self.cluster.client.compute(lazy))
+        # The graph names every segment, and Dask would advise the user on how to shrink it.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
+            held: Delayed = delayed(self.cluster.client.compute(lazy))
         return held
 
     def get(self, label: str, lazy: Delayed) -> Any:

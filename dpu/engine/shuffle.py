@@ -41,13 +41,17 @@ class Shuffle:
         )
 
     def exchange(self, cluster: Cluster, sent: Sequence[int] = ()) -> list[int]:
-        """On the client, between the last write and the first read. Returns the buckets' sizes."""
+        """On the client, between the last write and the first read.
+
+        Given what was `sent`, it returns the buckets' sizes.
+        """
         sizes = np.array(sent)
         for level in range(1, self._levels):
             lanes = range(math.ceil(self.buckets / self._width(level)))
             files = [(level, lane, file) for lane in lanes for file in range(self._files(level))]
-            counts = cluster.map("Exchanging rows", self._merge, files)
-            sizes = np.reshape(counts, (len(lanes), -1, self._fan)).sum(axis=1).ravel()
+            counts = cluster.map("Exchanging rows", self._merge, files, to_count=bool(len(sent)))
+            if len(sent):
+                sizes = np.array(counts).reshape(len(lanes), -1, self._fan).sum(axis=1).ravel()
         return list(sizes[: self.buckets].tolist())
 
     def read(self, bucket: int) -> pa.Table:
@@ -70,10 +74,11 @@ class Shuffle:
     def _files(self, level: int) -> int:
         return math.ceil(self.writers / int(self._fan**level))
 
-    def _merge(self, target: tuple[int, int, int]) -> Array:
+    def _merge(self, target: tuple[int, int, int], to_count: bool) -> list[int] | None:
         level, lane, file = target
         inputs = range(self._files(level - 1))[file * self._fan : (file + 1) * self._fan]
-        return self._write(level, lane, file, self._read(level - 1, lane, inputs))
+        sizes = self._write(level, lane, file, self._read(level - 1, lane, inputs))
+        return sizes.tolist() if to_count else None
 
     def _write(self, level: int, lane: int, file: int, table: pa.Table) -> Array:
         digits = (table[_BUCKET].to_numpy() // self._width(level + 1) % self._fan).astype(np.uint8)

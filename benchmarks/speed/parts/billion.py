@@ -86,7 +86,7 @@ class _StandIns:
         return same | {
             "Finding files": self._found,
             "Reading pages": self._account,
-            "Exchanging rows": lambda task: np.full(task.function.__self__._fan, 1000),
+            "Exchanging rows": _exchanged,
             "Storing anchors": self._with_anchors,
             "Finding seeds": self._scanned,
             "Sampling scores": self._pivots,
@@ -132,6 +132,10 @@ class _StandIns:
         cuts = self.pages // PART_ROWS
         ids = [f"https://www.site.example/pages/{number}" for number in range(cuts)]
         return [{"score": np.linspace(9, 0, cuts).tolist(), "id": ids}]
+
+
+def _exchanged(task: Task) -> list[int] | None:
+    return [1000] * task.function.__self__._fan if task.shared["to_count"] else None
 
 
 def _peak(pid: int) -> int:
