@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from dpu.job.writing import write_corpus
     from dpu.report.explaining import explain
     from dpu.report.exporting import export
-    from dpu.report.reporting import report as write_report
+    from dpu.report.reporting import write_report
 
 __all__ = [
     "DRPU",
@@ -99,9 +99,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'dpu' has no attribute {name!r}")
-        # `dpu.report` is a package, so the function cannot have its command's name.
-        own_name = "report" if name == "write_report" else name
-        return getattr(import_module(f"dpu.{_HOMES[name]}"), own_name)
+        return getattr(import_module(f"dpu.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -33,7 +33,9 @@ def assess(places: Array, counts: Array) -> dict[str, Any] | None:
     return {
         "seeds": round(seeds),
         "puauc": estimate(mean, mean - error, mean + error),
-        "recall": {f"{top:g}": _share(counts[places >= 1 - top].sum(), seeds) for top in TOPS},
+        "recall": {
+            f"{top:g}": share_with_interval(counts[places >= 1 - top].sum(), seeds) for top in TOPS
+        },
     }
 
 
@@ -52,7 +54,7 @@ def estimate(value: float, low: float, high: float) -> Estimate:
     return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
-def _share(hits: float, count: float) -> Estimate:
+def share_with_interval(hits: float, count: float) -> Estimate:
     """With Jeffreys's interval."""
     low, high = betaincinv(hits + 0.5, max(count - hits, 0) + 0.5, [0.025, 0.975])
     return estimate(hits / count, low, high)

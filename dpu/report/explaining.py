@@ -7,10 +7,10 @@ import numpy as np
 from dpu.addresses import PathLike
 from dpu.errors import DpuError, InputError, Notice, Summary, counted
 from dpu.method.attribution import effects_of, shares_of
-from dpu.report.explain_locating import Stored, locate, open_corpus
-from dpu.report.explain_naming import Namer
-from dpu.report.explain_neighbours import Nearest, nearest
-from dpu.report.explain_terms import lacking_words, terms_of
+from dpu.report.explanation.locating import Stored, locate, open_corpus
+from dpu.report.explanation.naming import Namer
+from dpu.report.explanation.neighbours import Nearest, nearest
+from dpu.report.explanation.terms import lacking_words, terms_of
 from dpu.store.model import LISTS, Model, read_model
 from dpu.store.model_manifest import Manifest, open_model
 from dpu.store.publication import Publication

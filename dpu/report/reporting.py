@@ -14,7 +14,7 @@ from dpu.store.runs import Run
 _TRIES = 3
 
 
-def report(out: PathLike, *, seed_set: str | None = None) -> Summary:
+def write_report(out: PathLike, *, seed_set: str | None = None) -> Summary:
     """Write `report.html` in a folder of rankings, and return a summary with its path as "report".
 
     It describes the current run: all of its seed sets, or just `seed_set`.

@@ -1,16 +1,14 @@
 """Chosen rows of a ranking, from just the row groups that hold them. A position is rank - 1."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dpu.errors import DpuError
 from dpu.method.rows import Array
-from dpu.store.ranking import Ranking, part_name
+from dpu.store.ranking import Ranking, open_part
 
 _WINDOW = 16_384  # neighbouring rows, which lie in one row group or two
 _THREADS = 4  # A bucket is slow to answer, and each thread holds a row group.
@@ -22,7 +20,7 @@ def rows_at(ranking: Ranking, positions: Array, columns: Sequence[str]) -> pa.Ta
     starts = np.cumsum([0, *ranking.rows])
 
     def of_part(part: tuple[int, Array]) -> list[pa.Table]:
-        with _opened(ranking, part[0]) as file:
+        with open_part(ranking.folder, part[0], ranking.rows[part[0]]) as file:
             return [
                 file.read_row_group(group, columns, use_threads=False).take(at)
                 for group, at in _split(part[1], _group_starts(file))
@@ -52,7 +50,7 @@ def seed_positions(ranking: Ranking) -> Array:
     """Of all the seeds, or in a very large ranking of those in evenly spaced row groups."""
     starts, groups = np.cumsum([0, *ranking.rows]), list[tuple[int, int]]()
     for part in evenly(len(ranking.rows), _MOST_PARTS).tolist():
-        with _opened(ranking, part) as file:
+        with open_part(ranking.folder, part, ranking.rows[part]) as file:
             column = file.schema_arrow.get_field_index("is_seed")
             for group in range(file.num_row_groups):
                 noted = file.metadata.row_group(group).column(column).statistics
@@ -60,7 +58,7 @@ def seed_positions(ranking: Ranking) -> Array:
                     groups.append((part, group))
     found = [np.arange(0)]
     for part, group in (groups[at] for at in evenly(len(groups), _MOST_GROUPS)):
-        with _opened(ranking, part) as file:
+        with open_part(ranking.folder, part, ranking.rows[part]) as file:
             is_seed = file.read_row_group(group, ["is_seed"])["is_seed"].to_numpy()
             found.append(starts[part] + _group_starts(file)[group] + np.flatnonzero(is_seed))
     return np.concatenate(found)
@@ -75,18 +73,3 @@ def _split(positions: Array, starts: Array) -> list[tuple[int, Array]]:
     """Each piece that holds any of the positions, with those counted from its start."""
     pieces = np.split(positions, np.searchsorted(positions, starts[1:-1]))
     return [(index, at - starts[index]) for index, at in enumerate(pieces) if len(at)]
-
-
-@contextmanager
-def _opened(ranking: Ranking, index: int) -> Iterator[pq.ParquetFile]:
-    part = ranking.folder / part_name(index)
-    try:
-        with ranking.folder.open(part.name) as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
-            if file.metadata.num_rows != ranking.rows[index]:
-                raise DpuError(f"{part} is damaged: it should have {ranking.rows[index]:,} rows.")
-            yield file
-    except FileNotFoundError:
-        raise DpuError(f"{part} is missing.") from None
-    except (OSError, pa.ArrowException) as error:
-        raise DpuError(f"{part} is damaged: {str(error).splitlines()[0]}") from None

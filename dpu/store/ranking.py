@@ -4,6 +4,7 @@ This module imports neither Dask, Numba nor zarr, so that looking at a ranking s
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -53,7 +54,7 @@ class Ranking:
     def top(self, k: int | None, *, with_seeds: bool) -> Iterator[pa.Table]:
         """The best rows, read only as far as they are asked for."""
         for index, rows in enumerate(self.rows):
-            for batch in _batches(self.folder, index, rows):
+            for batch in read_part(self.folder, index, rows):
                 is_known = pc.or_(batch["is_seed"], batch["is_excluded"])
                 shown = batch if with_seeds else batch.filter(pc.invert(is_known))
                 yield shown if k is None or k >= len(shown) else shown.slice(0, k)
@@ -87,21 +88,28 @@ class RankingPart:
         name = part_name(self.index)
         content = self.folder.read_if_there(name) if self.checksum else None
         if content is None:
-            for _ in _batches(self.folder, self.index, self.rows):
+            for _ in read_part(self.folder, self.index, self.rows):
                 pass
         elif checksum_of(content) != self.checksum:
             raise DpuError(f"{self.folder / name} is damaged: it does not match its checksum.")
 
 
-def _batches(folder: Place, index: int, rows: int) -> Iterator[pa.Table]:
+def read_part(folder: Place, index: int, rows: int) -> Iterator[pa.Table]:
+    with open_part(folder, index, rows) as file:
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group)
+
+
+@contextmanager
+def open_part(folder: Place, index: int, rows: int) -> Iterator[pq.ParquetFile]:
+    """Damage that is met while the file is read gets the same error as damage at its opening."""
     part = folder / part_name(index)
     try:
         with folder.open(part.name) as source:
             file = pq.ParquetFile(source, page_checksum_verification=True)
             if file.metadata.num_rows != rows:
                 raise DpuError(f"{part} is damaged: it should have {rows:,} rows.")
-            for group in range(file.num_row_groups):
-                yield file.read_row_group(group)
+            yield file
     except FileNotFoundError:
         raise DpuError(f"{part} is missing.") from None
     except (OSError, pa.ArrowException) as error:

@@ -1,16 +1,13 @@
 """Finds one page's row in a ranking, by the statistics of its Parquet row groups."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dpu.errors import DpuError
-from dpu.store.ranking import Ranking, part_name
+from dpu.store.ranking import Ranking, open_part
 
 
 def row_of(ranking: Ranking, id: str, low: float, high: float) -> dict[str, Any] | None:
@@ -18,12 +15,12 @@ def row_of(ranking: Ranking, id: str, low: float, high: float) -> dict[str, Any]
     parts = [index for index, rows in enumerate(ranking.rows) if rows]
 
     def reaches(index: int) -> bool:
-        with _opened(ranking, index) as file:
+        with open_part(ranking.folder, index, ranking.rows[index]) as file:
             scores = _range_of(file, file.num_row_groups - 1, "score")
             return bool(scores[0] <= high)
 
     for index in parts[bisect_left(parts, True, key=reaches) :]:
-        with _opened(ranking, index) as file:
+        with open_part(ranking.folder, index, ranking.rows[index]) as file:
             for group in range(file.num_row_groups):
                 lowest, highest = _range_of(file, group, "score")
                 if highest < low:
@@ -43,15 +40,3 @@ def _range_of(file: pq.ParquetFile, group: int, name: str) -> Sequence[Any]:
     column = file.metadata.row_group(group).column(file.schema_arrow.get_field_index(name))
     noted = column.statistics
     return (noted.min, noted.max) if noted and noted.has_min_max else ()
-
-
-@contextmanager
-def _opened(ranking: Ranking, index: int) -> Iterator[pq.ParquetFile]:
-    part = ranking.folder / part_name(index)
-    try:
-        with ranking.folder.open(part.name) as source:
-            yield pq.ParquetFile(source, page_checksum_verification=True)
-    except FileNotFoundError:
-        raise DpuError(f"{part} is missing.") from None
-    except (OSError, pa.ArrowException) as error:
-        raise DpuError(f"{part} is damaged: {str(error).splitlines()[0]}") from None

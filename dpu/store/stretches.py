@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from dpu.store.place import Place
-from dpu.store.ranking import Ranking, _batches
+from dpu.store.ranking import Ranking, read_part
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Stretch:
 
     def read(self) -> pa.Table:
         tables = []
-        for table in _batches(self.folder, self.index, self.part_rows):
+        for table in read_part(self.folder, self.index, self.part_rows):
             tables.append(table)
             if sum(map(len, tables)) >= self.rows:
                 break

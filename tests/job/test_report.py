@@ -59,7 +59,7 @@ def test_a_run_that_is_published_meanwhile_wins(nightly, client, monkeypatch):
         return render(*arguments)
 
     monkeypatch.setattr(reporting, "render", overtaken)
-    assert reporting.report(nightly.out)["run"] == shown(nightly).run == nightly.current
+    assert reporting.write_report(nightly.out)["run"] == shown(nightly).run == nightly.current
     assert nightly.current != nightly.first["run"]
     assert shown(nightly).texts(".held circle")  # The model is on its own corpus.
 
@@ -92,7 +92,7 @@ def test_a_report_that_cannot_be_written_does_not_fail_the_job(nightly, monkeypa
 def test_it_is_written_to_a_bucket_and_removed_there(nightly, bucket, client):
     out = Place.at(f"{bucket}/out")
     dpu.score(nightly.corpus, nightly.first["model"], str(out), client=client)
-    summary = reporting.report(str(out))
+    summary = reporting.write_report(str(out))
     assert summary["report"] == f"{bucket}/out/report.html"
     assert Report(out.read("report.html").decode()).run == summary["run"]
     dpu.score(nightly.corpus, nightly.first["model"], str(out), client=client)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from selectolax.lexbor import LexborHTMLParser
 
-from dpu.report.reporting import report
+from dpu.report.reporting import write_report
 
 
 class Report:
@@ -17,7 +17,7 @@ class Report:
 
     @classmethod
     def of(cls, out, **options):
-        summary = report(out, **options)
+        summary = write_report(out, **options)
         written = cls.at(summary["report"])
         written.summary = summary
         return written

@@ -12,7 +12,7 @@ import pytest
 import dpu
 from dpu.report.page import wording
 from dpu.report.page.verdict import verdict_of
-from dpu.report.reporting import report
+from dpu.report.reporting import write_report
 from tests import samples
 from tests.report.reading import Report
 
@@ -196,10 +196,10 @@ def test_what_cannot_be_reported_on_is_named(site, out, tmp_path):
         (out, {"seed_set": "other"}, "no seed set 'other', only 'default'"),
     ]:
         with pytest.raises(dpu.InputError, match=message):
-            report(path, **options)
+            write_report(path, **options)
     (out / "report.html").write_text("mine")
     with pytest.raises(dpu.InputError, match="is not a dpu report"):
-        report(out)
+        write_report(out)
     assert (out / "report.html").read_text() == "mine"
 
 

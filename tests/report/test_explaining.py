@@ -11,8 +11,8 @@ from scipy import sparse
 
 import dpu
 from dpu.cli.explanation import describe_explanation
-from dpu.report import explain_naming, explain_neighbours
 from dpu.report.explaining import explain
+from dpu.report.explanation import naming, neighbours
 from dpu.store.model import read_model
 from dpu.store.model_manifest import open_model
 from tests import references, samples
@@ -267,8 +267,8 @@ def test_a_model_of_another_corpus_finds_its_seeds_there(job, away, client, tmp_
 
 
 def test_what_the_limits_leave_out_is_said(job, monkeypatch):
-    monkeypatch.setattr(explain_neighbours, "MOST_COMPARED", 3)
-    monkeypatch.setattr(explain_naming, "MOST_LINKING_PAGES", 0)
+    monkeypatch.setattr(neighbours, "MOST_COMPARED", 3)
+    monkeypatch.setattr(naming, "MOST_LINKING_PAGES", 0)
     summary = explain(job.out, PAGE)
     assert codes(summary) == ["seeds_not_compared", "terms_unnamed"]
     assert "Only 3 of 8 seeds" in summary["warnings"][0]["message"]

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from dpu.errors import Summary
-from dpu.method.quality import _share as share_with_interval
+from dpu.method.quality import share_with_interval
 from dpu.method.rows import Array
 from dpu.report.page.scores import Scores
 from dpu.report.page.seeds import HeldOut

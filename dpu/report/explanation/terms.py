@@ -7,8 +7,8 @@ from dpu.errors import Summary
 from dpu.method.attribution import effects_of
 from dpu.method.model import ViewRatio
 from dpu.method.rows import Array, stack
-from dpu.report.explain_naming import Namer, words_in
-from dpu.report.explain_neighbours import Nearest
+from dpu.report.explanation.naming import Namer, words_in
+from dpu.report.explanation.neighbours import Nearest
 
 SHOWN = 10  # in each direction
 _LACKING_TRIED = 100

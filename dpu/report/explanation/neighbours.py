@@ -10,7 +10,7 @@ import numpy as np
 from dpu.errors import Summary
 from dpu.method.attribution import likeness
 from dpu.method.rows import Array, Rows
-from dpu.report.explain_finding import Spot, rows_with_ids
+from dpu.report.explanation.finding import Spot, rows_with_ids
 from dpu.store.corpus import View
 from dpu.store.model import Model
 from dpu.store.segments import STRINGS, Segment

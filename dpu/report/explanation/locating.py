@@ -9,7 +9,7 @@ import numpy as np
 from dpu.errors import DpuError, InputError, listed
 from dpu.method.model import combine
 from dpu.method.rows import Rows, present
-from dpu.report.explain_finding import Spot, in_corpus, in_ranking
+from dpu.report.explanation.finding import Spot, in_corpus, in_ranking
 from dpu.store.corpus import Corpus
 from dpu.store.model import Model
 from dpu.store.model_manifest import Manifest

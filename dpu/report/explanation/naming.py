@@ -16,7 +16,7 @@ from dpu.pages import urls
 from dpu.pages.features import WEB_VIEWS
 from dpu.pages.page import Page, key_of
 from dpu.pages.words import words_for
-from dpu.report.explain_finding import Spot
+from dpu.report.explanation.finding import Spot
 from dpu.store.corpus import Corpus
 from dpu.store.segments import ANCHORS, Segment, segments_of
 
