@@ -13,12 +13,12 @@ import psutil
 from distributed import Client
 
 from benchmarks.commands import CommandError, Running
+from dpu.engine.forking import WORKER_VARIABLES
 
 _LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
 _WORKER = ("worker", "--nthreads", "1", "--memory-limit", "2GB")
 _ENVIRONMENT = {
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    **WORKER_VARIABLES,
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
 }

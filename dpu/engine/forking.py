@@ -21,6 +21,7 @@ WORKER_VARIABLES = {
     # Dask's own threshold hands every temporary array back to the system, and faults it in again.
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # so that Arrow's buffers are reused likewise
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
 }
 

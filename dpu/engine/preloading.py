@@ -7,11 +7,13 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # It is the client that winds thin
 gc.disable()
 
 import distributed  # noqa: E402, F401
+import pyarrow  # noqa: E402
 
 from dpu.engine import fit, ingest, score  # noqa: E402, F401
 from dpu.method.compiled import start_up  # noqa: E402
 
 start_up()
+pyarrow.array([0])  # This imports pandas, if it is installed.
 # Collections then skip all this, and leave its memory shared between the workers.
 gc.freeze()
 gc.enable()

@@ -61,13 +61,13 @@ class TfIdf(SendsFieldsOnly):
         return csr(values, counts.indices, counts.indptr, self.dim)
 
     def beside(self, weights: Array) -> Array:
-        """Each feature's IDF and weight, (d, 2), so that `tfidf_dot` fetches both at once."""
-        return np.column_stack([self._idf, weights])
+        """Each feature's IDF and weight in one word, so that `tfidf_dot` fetches both at once."""
+        return np.column_stack([self._idf, weights]).astype(np.float32).view(np.uint64).ravel()
 
 
 def tfidf_dot(counts: sparse.csr_array, table: Array) -> Array:
     """`scaling.apply(counts) @ weights` in one pass, where `table` is `scaling.beside(weights)`."""
-    return _tfidf_dot(*_parts_of(counts), frozen(table.ravel(), np.float32))
+    return _tfidf_dot(*_parts_of(counts), frozen(table, np.uint64))
 
 
 def _parts_of(counts: sparse.csr_array) -> tuple[Array, Array, Array, Array]:
@@ -88,13 +88,17 @@ def _parts_of(counts: sparse.csr_array) -> tuple[Array, Array, Array, Array]:
 def _tfidf_dot(
     counts: Array, indices: Array, indptr: Array, sublinear: Array, table: Array
 ) -> Array:
-    sums, one = np.zeros(len(indptr) - 1), np.uint64(1)
+    sums, zero, one = np.zeros(len(indptr) - 1), np.uint64(0), np.uint64(1)
+    fetched = np.empty(np.diff(indptr).max() if len(sums) else 0, np.uint64)
+    pairs = fetched.view(np.float32)
     for row in range(len(sums)):
+        start, size = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
+        for at in range(zero, size):  # With nothing else in the loop, more cache misses overlap.
+            fetched[at] = table[np.uint32(indices[start + at])]
         total = squares = 0.0
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            cell = np.uint64(np.uint32(indices[at])) << one
-            value = np.float64(sublinear[counts[at]] * table[cell])
-            total += value * table[cell + one]
+        for at in range(zero, size):
+            value = np.float64(sublinear[counts[start + at]] * pairs[at + at])
+            total += value * pairs[at + at + one]
             squares += value * value
         sums[row] = total / np.sqrt(squares) if squares else 0
     return sums

@@ -1,6 +1,7 @@
 """The text, title and links of an HTML document."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -22,18 +23,10 @@ _BLOCKS = (
     "figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr img input label legend li main menu "
     "ol p pre rt section summary table td textarea th title ul"
 )
-_ROLES = {
-    "block": _BLOCKS,
-    "not prose": _NOT_PROSE,
-    "link": "a area",
-    "frame": "frame",
-    "base": "base",
-}
-_ROLE_OF_TAG = {
-    LexborHTMLParser("").create_node(name).tag_id: role
-    for role, names in _ROLES.items()
-    for name in names.split()
-}
+_ROLES = {"block": _BLOCKS, "not prose": _NOT_PROSE, "link": "a area frame", "base": "base"}
+_make = LexborHTMLParser("").create_node
+_ROLE_OF_TAG = {_make(tag).tag_id: role for role, tags in _ROLES.items() for tag in tags.split()}
+_FRAME = _make("frame").tag_id
 
 _Anchor: TypeAlias = tuple[LexborNode, str]  # and its target as written
 
@@ -72,27 +65,20 @@ def _walk(tree: LexborHTMLParser) -> tuple[list[_Anchor], list[LexborNode], str 
 
     One walk is several times as fast as a selector for each of these.
     """
-    anchors, not_prose, base = [], [], None
-    nodes = tree.root.traverse() if tree.root else ()
-    for node in [each for each in nodes if each.tag_id in _ROLE_OF_TAG]:
-        role = _ROLE_OF_TAG[node.tag_id]
-        if role == "block":
-            node.insert_before(b" ")
-            node.insert_after(b" ")
-        elif role == "not prose":
-            not_prose.append(node)
-        else:
-            attributes = node.attrs
-            href = attributes.sget("href")
-            if href and role == "link":
-                anchors.append((node, href))
-            elif ("src" if role == "frame" else "href") not in attributes:
-                continue
-            elif role != "base":
-                anchors.append((node, href or attributes.sget("src")))
-            elif base is None:
-                base = href
-    return anchors, not_prose, base
+    found: dict[str | None, list[LexborNode]] = defaultdict(list)
+    for node in tree.root.traverse() if tree.root else ():
+        found[_ROLE_OF_TAG.get(node.tag_id)].append(node)
+    for node in found["block"]:
+        node.insert_before(b" ")
+        node.insert_after(b" ")
+    anchors = []
+    for node in found["link"]:
+        attributes = node.attrs
+        href = attributes.sget("href")
+        if ("src" if node.tag_id == _FRAME else "href") in attributes:
+            anchors.append((node, href or attributes.sget("src")))
+    bases = (node.attrs.sget("href") for node in found["base"] if "href" in node.attrs)
+    return anchors, found["not prose"], next(bases, None)
 
 
 def _links(anchors: list[_Anchor], base: str | None, address: str | None) -> dict[str, str]:
