@@ -57,7 +57,8 @@ def read_sources(task: tuple[str, Sequence[Work]], fields: Fields, to: Destinati
         if after is not None:
             for position, outcome in _outcomes(replace(work, after=after), fields, held, to):
                 held.add(outcome)
-                is_full = held.rows >= to.segment_rows or held.size >= SEGMENT_BYTES
+                size = held.size + held.rows * sum(held.widths.values())
+                is_full = held.rows >= to.segment_rows or size >= SEGMENT_BYTES
                 if is_full and position is not None:
                     _store(held, name, [*done, span_of(work, position)], to)
         done.append(span_of(work, None))
@@ -75,6 +76,7 @@ class _Held:
     vacated: list[Vacated] = field(default_factory=list)
     rejects: list[Rejected] = field(default_factory=list)
     size: int = 0
+    widths: dict[str, int] = field(default_factory=dict)
     waiting: list[Page | Pages] = field(default_factory=list)
     waiting_size: int = 0
 
@@ -102,6 +104,7 @@ class _Held:
         pages = Pages.joined(self.waiting)
         self.batches.append(batch := features.features_of(pages))
         self.size += batch.size
+        self.widths |= batch.widths
         self.account.cut += sum(pages.is_cut)
         if not all(pages.text):
             parts = zip(pages.text, pages.links, pages.vectors, strict=True)
@@ -142,8 +145,7 @@ def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
         account.segments.append(
             write_segment(to.corpus, to.stage, batch.columns, batch.views, batch.links, to.version)
         )
-        vectors = batch.views.keys() - features.WEB_VIEWS.keys()
-        account.vector_dims |= {(name, batch.views[name].shape[1]) for name in vectors}
+        account.vector_dims |= {(name, batch.views[name].shape[1]) for name in batch.widths}
     if held.vacated:
         columns = features.vacancies(held.vacated)
         columns["url_hash"] = columns["id_hash"]
@@ -157,7 +159,7 @@ def _store(held: _Held, task: str, spans: list[Span], to: Destination) -> None:
     to.scratch.check_open()
     to.progress.write(task, Checkpoint(spans=spans, account=account.as_json()))
     report_pages(held.rows)
-    held.rows, held.vacated, held.rejects, held.size = 0, [], [], 0
+    held.rows, held.vacated, held.rejects, held.size, held.widths = 0, [], [], 0, {}
 
 
 def _describe(reject: Rejected) -> str:

@@ -23,8 +23,15 @@ class Batch:
         return len(self.columns["id_hash"])
 
     @property
+    def widths(self) -> dict[str, int]:
+        """The bytes of a row in each dense view. Pages that lack the view take as many."""
+        return {name: it[0].nbytes for name, it in self.views.items() if isinstance(it, np.ndarray)}
+
+    @property
     def size(self) -> int:
-        members = (*self.columns.values(), *self.views.values(), *self.links.values())
+        """The bytes of all but the dense views."""
+        others = (rows for rows in self.views.values() if not isinstance(rows, np.ndarray))
+        members = (*self.columns.values(), *others, *self.links.values())
         return sum(getattr(it, "nbytes", None) or 6 * getattr(it, "nnz", 0) for it in members)
 
 
@@ -41,7 +48,7 @@ def in_order(batches: Sequence[Batch]) -> Batch:
         else:
             columns[name] = np.concatenate(parts).take(order, axis=0)
     names = dict.fromkeys(name for batch in batches for name in batch.views)
-    views = {name: stack(_of_each(batches, name))[order] for name in names}
+    views = {name: _view(batches, name, order) for name in names}
     return Batch(columns, views, _links(batches, order))
 
 
@@ -72,7 +79,7 @@ def _sources(batches: Sequence[Batch]) -> dict[str, Any]:
     return {"source": np.concatenate(numbers), **strings}
 
 
-def _of_each(batches: Sequence[Batch], name: str) -> list[Rows]:
+def _view(batches: Sequence[Batch], name: str, order: Array) -> Rows:
     def example(batch: Batch) -> tuple[str, int]:
         rows = batch.views[name]
         return batch.columns["id"][present(rows).argmax()].as_py(), rows.shape[1]
@@ -84,10 +91,16 @@ def _of_each(batches: Sequence[Batch], name: str) -> list[Rows]:
             source = batch.columns["source"][present(batch.views[name]).argmax()]
             address = batch.columns["source_address"][source].as_py()
             raise unequal_vectors(name, example(first), example(batch), address)
-    return [
-        batch.views[name] if name in batch.views else absent(len(batch), dim, is_sparse=is_sparse)
-        for batch in batches
-    ]
+    if is_sparse:
+        lacking = (absent(len(batch), dim, is_sparse=True) for batch in batches)
+        parts = [it.views.get(name, none) for it, none in zip(batches, lacking, strict=True)]
+        return stack(parts)[order]
+    values = absent(len(order), dim, is_sparse=False)
+    places = np.split(np.argsort(order), np.cumsum(list(map(len, batches)))[:-1])
+    for batch, at in zip(batches, places, strict=True):
+        if name in batch.views:
+            values[at] = batch.views[name]
+    return values
 
 
 def _links(batches: Sequence[Batch], order: Array) -> dict[str, Any]:

@@ -47,6 +47,29 @@ def test_a_file_is_read_in_bounded_batches_by_two_tasks(client, tmp_path, monkey
     assert max(peaks) < 12 * 2**21  # Tokenising reserves about seven times the text.
 
 
+def test_pages_that_lack_a_wide_vector_count_as_much_as_those_that_have_it(
+    client, tmp_path, monkeypatch
+):
+    """Scaled down: 2 MB hold 128 rows of the view, and 400 pages would take three times that."""
+
+    def scaled(task, **shared):
+        usual, reading.SEGMENT_BYTES = reading.SEGMENT_BYTES, 2**21
+        try:
+            return reading.read_sources(task, **shared)
+        finally:
+            reading.SEGMENT_BYTES = usual
+
+    monkeypatch.setattr("dpu.engine.ingest.read_sources", scaled)
+    pages = [{"id": n, "text": "w" * 2**14} for n in range(400)]
+    for page in pages[::100]:
+        page["wide"] = [1] * 4096
+    source = write_jsonl(tmp_path / "a.jsonl", pages)
+    dpu.ingest(source, tmp_path / "corpus", vectors=["wide"], client=client)
+    rows = [entry.rows for entry in Corpus.open(tmp_path / "corpus").manifest.segments]
+    assert sum(rows) == 400
+    assert max(rows) < 300
+
+
 def test_a_corpus_of_more_values_than_32_bits_count_is_read_to_its_end(ingest, client, tmp_path):
     """Its manifest names one segment many times."""
     text = " ".join(f"w{n}" for n in range(10_000))
