@@ -15,7 +15,7 @@ from dpu.errors import InputError
 from dpu.method.rows import Array
 from dpu.pages.columns import Pages
 from dpu.pages.page import MAX_CHARACTERS, vector_of
-from dpu.pages.readers.fields import Fields, paths_of, picked, seconds_of
+from dpu.pages.readers.fields import Fields, note_fields, paths_of, picked, seconds_of
 from dpu.pages.readers.files import SourceFile
 from dpu.pages.readers.lifting import MARK
 
@@ -32,7 +32,7 @@ def pages_of(
 
     `lifted` are the texts, if the records have only MARK in their place.
     """
-    count, shapes = len(records), set(map(tuple, records))
+    count, shapes = len(records), list(dict.fromkeys(map(tuple, records)))
     try:
         columns = _columns(records, shapes, fields, file.path)
         ids, urls, titles, texts, markups = (
@@ -53,7 +53,8 @@ def pages_of(
         matrices = {name: _matrix(columns[name]) for name in fields.vectors if name in columns}
     except (TypeError, ValueError, InputError):
         return None
-    seen.update(columns, *(shapes if len(seen) < 100 else ()))
+    for keys in shapes:
+        note_fields(seen, columns, keys)
     vectors: list[Mapping[str, Array]] = [{}] * count
     if matrices:
         vectors = [
@@ -64,7 +65,7 @@ def pages_of(
 
 
 def _columns(
-    records: Sequence[Mapping[str, Any]], shapes: set[tuple[str, ...]], fields: Fields, source: str
+    records: Sequence[Mapping[str, Any]], shapes: list[tuple[str, ...]], fields: Fields, source: str
 ) -> dict[str, list[Any]]:
     first, *others = (paths_of(keys, fields, source) for keys in shapes)
     if (

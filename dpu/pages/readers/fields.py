@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -49,7 +49,7 @@ def page_of(
 ) -> Page | Rejected:
     """`seen` gains the names of the record's fields."""
     record = picked(given, fields, origin.source)
-    seen.update(record, given if len(seen) < 100 else ())
+    note_fields(seen, record, given)
     try:
         id, url = id_in(record, fields.id), _text(record, fields.url)
         text, markup = _text(record, fields.text), _text(record, fields.html)
@@ -77,6 +77,11 @@ def page_of(
         except ValueError as error:
             return Rejected(origin, "bad_vector", f"{name!r} of page {page.id!r} {error}")
     return page
+
+
+def note_fields(seen: set[str], wanted: Iterable[str], others: Iterable[str]) -> None:
+    """The others are only for a message, and each record may have its own."""
+    seen.update(wanted, others if len(seen) < 100 else ())
 
 
 def picked(record: Mapping[str, Any], fields: Fields, source: str = "A record") -> dict[str, Any]:
