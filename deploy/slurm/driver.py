@@ -14,11 +14,11 @@ from dask_jobqueue.slurm import SLURMCluster, SLURMJob
 from distributed import Status
 
 from dpu.cli.main import main as dpu_main
+from dpu.engine.forking import WORKER_VARIABLES
 
 # The settings of dpu's local cluster, which dpu/engine/local.py explains.
 _WORKER_ENVIRONMENT = {
-    "MALLOC_TRIM_THRESHOLD_": 2**27,
-    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    **WORKER_VARIABLES,
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": False,
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": False,
 }

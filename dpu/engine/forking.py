@@ -14,7 +14,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 
 # Libraries read these as they load.
 WORKER_VARIABLES = {
@@ -41,9 +41,14 @@ def prepare_workers() -> None:
     paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     with environment(WORKER_VARIABLES | paths):
         try:
+            resource_tracker.ensure_running()  # This unblocks signals as it starts.
+            # The server inherits the block, or an early Ctrl-C would give its traceback.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             forkserver.ensure_running()
         except OSError:  # Such as a temporary folder whose path is too long for a socket.
             return
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     _start_method = "forkserver"
     atexit.register(_stop)
 

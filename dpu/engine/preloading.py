@@ -1,9 +1,7 @@
 """Imported only by the server that workers are forked from: does once what each would have to."""
 
 import gc
-import signal
 
-signal.signal(signal.SIGINT, signal.SIG_IGN)  # It is the client that winds things up.
 gc.disable()
 
 import distributed  # noqa: E402, F401
