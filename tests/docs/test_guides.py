@@ -65,7 +65,7 @@ def test_using_dpu_from_python(client):
         reader.follow(*block)
     assert reader.names["summary"]["warnings"] == []
     best = [json.loads(line) for line in Path("best.jsonl").read_text().splitlines()]
-    assert sum("Fourier" in page["text"] for page in best[:10]) >= 8
+    assert sum("Draw samples" in page["text"] for page in best[:10]) >= 8
     assert (reader.names["digit"][reader.names["scores"].argsort()[-100:]] == 7).mean() > 0.9
 
     explained = Reader(client.scheduler.address, {"ranked": "dpu-demo/ranked"}, {"dpu": dpu})
