@@ -21,6 +21,8 @@ from dpu.pages.readers import documents, formats, positions
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import Piece, describe, format_of
 from dpu.store.corpus import Corpus
+from dpu.store.place import Place
+from dpu.store.runs import Run
 from dpu.store.segments import SOURCE_STRINGS, Segment
 
 Reason: TypeAlias = Literal["unreadable", "changed", "not_a_document"]
@@ -36,6 +38,26 @@ class Lost(NamedTuple):
     message: str
 
 
+class Moved(NamedTuple):
+    """The folder that held the corpus, and the one that does. Sources may have gone with it."""
+
+    before: str
+    now: str
+
+    @classmethod
+    def of(cls, run: Run, corpus: Corpus) -> "Moved":
+        return cls(str(Place.at(run.summary["corpus"]).parent), str(corpus.place.parent))
+
+    def guess(self, address: str) -> str:
+        is_inside = address.startswith(f"{self.before}/")
+        return self.now + address.removeprefix(self.before) if is_inside else address
+
+    def find(self, address: str) -> str:
+        guess = self.guess(address)
+        is_there = guess == address or is_remote(address) or Path(address).exists()
+        return address if is_there else guess
+
+
 class _Wanted(NamedTuple):
     number: int
     id: str
@@ -46,21 +68,24 @@ class _Wanted(NamedTuple):
     record_hash: int
 
 
-def pages_of(corpus: Corpus, segment: Segment, rows: Array) -> list[Page | Lost]:
+def pages_of(corpus: Corpus, segment: Segment, rows: Array, moved: Moved) -> list[Page | Lost]:
     """One for each of these rows, which ascend. Only an outage of remote storage raises."""
-    found = dict(reread(locate(segment, rows), fields_of(corpus)))
+    found = dict(reread(locate(segment, rows, moved), fields_of(corpus, moved)))
     return [found[number] for number in range(len(rows))]
 
 
-def locate(segment: Segment, rows: Array) -> pa.Table:
+def locate(segment: Segment, rows: Array, moved: Moved) -> pa.Table:
     """What `reread` must know of these rows."""
     used, source = np.unique(segment.column("source", rows), return_inverse=True)
     words = np.hstack([segment.column(name, rows) for name in ("id_hash", "content_hash")])
     hashes = pa.py_buffer(words.astype(">u8").tobytes())
+    addresses, fingerprints = (segment.strings(n, used.astype(np.int64)) for n in SOURCE_STRINGS)
+    addresses = pa.array(map(moved.find, addresses.to_pylist()), addresses.type)
     return pa.table(
         {
             "id": segment.strings("id", rows),
-            **{n: segment.strings(n, used.astype(np.int64)).take(source) for n in SOURCE_STRINGS},
+            "source_address": addresses.take(source),
+            "source_fingerprint": fingerprints.take(source),
             "position": segment.column("position", rows),
             "hashes": pa.Array.from_buffers(pa.binary(32), len(rows), [None, hashes]),
             "record_hash": segment.column("record_hash", rows),
@@ -68,14 +93,15 @@ def locate(segment: Segment, rows: Array) -> pa.Table:
     )
 
 
-def fields_of(corpus: Corpus) -> dict[str, Fields]:
+def fields_of(corpus: Corpus, moved: Moved) -> dict[str, Fields]:
     """For each source that was not read with the default fields."""
 
     def restored(stored: Mapping[str, Any]) -> Fields:
         return Fields(**{**stored, "vectors": tuple(stored.get("vectors", ()))})
 
     sources = corpus.manifest.sources
-    return {address: restored(each.fields) for address, each in sources.items() if each.fields}
+    fields = {address: restored(each.fields) for address, each in sources.items() if each.fields}
+    return {moved.guess(address): each for address, each in fields.items()} | fields
 
 
 def reread(located: pa.Table, fields: Mapping[str, Fields]) -> Iterator[tuple[int, Page | Lost]]:

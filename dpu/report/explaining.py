@@ -5,15 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from dpu.addresses import PathLike
+from dpu.engine.rereading import Moved
 from dpu.errors import DpuError, InputError, Notice, Summary, counted
 from dpu.method.attribution import effects_of, shares_of
-from dpu.report.explanation.locating import Stored, locate, open_corpus
+from dpu.report.explanation.locating import Stored, locate
 from dpu.report.explanation.naming import Namer
 from dpu.report.explanation.neighbours import Nearest, nearest
 from dpu.report.explanation.terms import lacking_words, terms_of
+from dpu.store.corpus import Corpus
 from dpu.store.model import LISTS, Model, read_model
 from dpu.store.model_manifest import Manifest, open_model
 from dpu.store.publication import Publication
+from dpu.store.ranked_corpus import places_of
 from dpu.store.runs import Run, model_folder
 from dpu.store.segments import segments_of
 
@@ -31,8 +34,7 @@ def explain(out: PathLike, id: str | int, *, seed_set: str | None = None) -> Sum
     if isinstance(id, bool) or not isinstance(id, str | int | np.integer) or not str(id).strip():
         raise InputError(f"Give the id or URL of a page to explain, not {id!r}.")
     name, run = str(id).strip(), Publication.open(out).run()
-    ranking = run.ranking(seed_set)
-    seed_set = next(each for each, it in run.rankings.items() if it == ranking)
+    ranking = run.ranking(seed_set := run.seed_set(seed_set))
     place, manifest = open_model(model_folder(run.folder, seed_set))
     model, warnings = read_model(place, manifest), list[Notice]()
     row, stored = locate(name, run, ranking, manifest, model)
@@ -69,16 +71,26 @@ def explain(out: PathLike, id: str | int, *, seed_set: str | None = None) -> Sum
     summary["nearest_seeds"] = seeds.shown(NEIGHBOURS)
     summary["nearest_excluded"] = excluded.shown(NEIGHBOURS)
     try:
-        _add_terms(summary, stored, model, dict(zip(manifest.views, slopes, strict=True)), seeds)
+        namer = Namer(
+            stored.corpus, Moved.of(run, stored.corpus), stored.spot, seeds.words, warnings
+        )
+        _add_terms(
+            summary, stored, model, dict(zip(manifest.views, slopes, strict=True)), seeds, namer
+        )
     except (DpuError, OSError) as error:
         warnings.append(_without_corpus(error))
     return summary
 
 
 def _add_terms(
-    summary: Summary, page: Stored, model: Model, slopes: Mapping[str, float], seeds: Nearest
+    summary: Summary,
+    page: Stored,
+    model: Model,
+    slopes: Mapping[str, float],
+    seeds: Nearest,
+    namer: Namer,
 ) -> None:
-    namer, unnamed = Namer(page.corpus, page.spot, seeds.words, summary["warnings"]), {}
+    unnamed = {}
     for name, row in page.views.items():
         if isinstance(row, np.ndarray):
             continue
@@ -104,7 +116,8 @@ def _neighbours(
     own = page.spot.segment.column("id_hash", page.spot.rows)
     try:
         if corpus.manifest.identity != model.corpus_identity:
-            corpus = open_corpus(run, fit["corpus"], None)
+            places = places_of(run, fit["corpus"])
+            corpus = Corpus.open(next((it for it in places if it.exists()), places[0]))
             if corpus.manifest.identity != model.corpus_identity:
                 raise DpuError(f"{corpus.place} is no longer the one that it was fitted to.")
         for at, (name, flag) in enumerate(zip(LISTS, ("is_seed", "is_excluded"), strict=True)):

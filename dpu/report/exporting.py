@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from dpu.addresses import PathLike
 from dpu.engine.cluster import ClientLike, Cluster, using
+from dpu.engine.rereading import Moved
 from dpu.engine.selection.choosing import Choice, Pool, choose
 from dpu.engine.selection.documents import Order, Written, schema_of, write_documents
 from dpu.engine.selection.joining import join
-from dpu.engine.selection.locating import Moved
 from dpu.engine.selection.rows import write_rows
 from dpu.engine.selection.sheets import Sheet, pages_in
 from dpu.errors import DpuError, InputError, Notice, Summary
@@ -69,11 +69,11 @@ def export(
     started = time.monotonic()
     options = checked(_Options, {name: _plain(value) for name, value in given.items()})
     run = Publication.open(out).run()
-    ranking, destination = run.ranking(seed_set), Export.plan(to, options.format)
+    name = run.seed_set(seed_set)
+    ranking, destination = run.ranking(name), Export.plan(to, options.format)
     best = stretches_of(ranking, 1)[0].read()
     _check(options, run, best, destination)
     corpus = _corpus_for(options, run)
-    name = next(name for name, each in run.rankings.items() if each == ranking)
     pool = Pool(ranking, _known(run, name), corpus if isinstance(corpus, Corpus) else None)
     schema = schema_of(best) if documents else best.schema
 
@@ -83,9 +83,8 @@ def export(
             sheets, notices = _with_tokens(cluster, sheets, corpus, options)
             total = None if notices else sum(sheet.tokens for sheet in sheets)
             if documents and pool.corpus:
-                folders = Place.at(run.summary["corpus"]).parent, pool.corpus.place.parent
                 order = Order(destination, schema, skip_missing, PART_BYTES)
-                moved = Moved(*map(str, folders))
+                moved = Moved.of(run, pool.corpus)
                 written = write_documents(cluster, sheets, pool.corpus, moved, order)
                 total = written.tokens
             else:

@@ -19,18 +19,16 @@ _THREADS = 4
 
 def captions_of(corpus: Corpus, id_hashes: Collection[bytes]) -> dict[bytes, dict[str, str]]:
     """The id, URL, title and snippet of those that are live in the largest MOST_SEGMENTS."""
-    wanted = np.frombuffer(b"".join(id_hashes), ">u8")[::2].astype(np.uint64)
+    wanted = np.frombuffer(b"".join(id_hashes), ">u8").astype(np.uint64).reshape(-1, 2)
 
     def in_segment(segment: Segment) -> dict[bytes, dict[str, str]]:
-        live = segment.live()
-        hashes = segment.column("id_hash", live)
-        at = np.flatnonzero(np.isin(hashes[:, 0], wanted))
-        if not len(at):
+        if not len(rows := segment.rows_with(wanted)):
             return {}
-        columns = [segment.strings(name, live[at]).to_pylist() for name in STRINGS]
+        hashes = segment.column("id_hash", rows)
+        columns = [segment.strings(name, rows).to_pylist() for name in STRINGS]
         return {
             words.tobytes(): dict(zip(STRINGS, values, strict=True))
-            for words, *values in zip(hashes[at].astype(">u8"), *columns, strict=True)
+            for words, *values in zip(hashes.astype(">u8"), *columns, strict=True)
         }
 
     entries = sorted(corpus.manifest.segments, key=lambda entry: -entry.pages)

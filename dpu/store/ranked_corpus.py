@@ -9,13 +9,9 @@ from dpu.store.runs import Run
 
 
 def corpus_of(run: Run) -> Corpus:
-    """Where it was, or else beside the rankings, as after a job's folder is moved or copied.
-
-    The InputError says why it is in neither place.
-    """
-    recorded = Place.at(run.summary["corpus"])
+    """The InputError says why it is in none of its places."""
     faults = []
-    for place in dict.fromkeys([recorded, Place.at(run.summary["out"]).parent / recorded.name]):
+    for place in places_of(run, run.summary["corpus"]):
         try:
             return _opened(run, place)
         except StorageError:
@@ -23,6 +19,12 @@ def corpus_of(run: Run) -> Corpus:
         except (DpuError, OSError) as error:
             faults.append(str(error))
     raise InputError(faults[0])
+
+
+def places_of(run: Run, address: str) -> list[Place]:
+    """Where a corpus was, and then beside the rankings, as after a job's folder is moved."""
+    recorded = Place.at(address)
+    return list(dict.fromkeys([recorded, Place.at(run.summary["out"]).parent / recorded.name]))
 
 
 def _opened(run: Run, place: Place) -> Corpus:

@@ -100,7 +100,11 @@ class Run:
         return [part for ranking in self.rankings.values() for part in ranking.parts()]
 
     def ranking(self, seed_set: str | None) -> Ranking:
-        rankings = self.rankings
+        return self.rankings[self.seed_set(seed_set)]
+
+    def seed_set(self, seed_set: str | None) -> str:
+        """The one that a user means, who may have named none."""
+        rankings = self.record.parts
         if seed_set is None:
             seed_set = next(iter(rankings)) if len(rankings) == 1 else DEFAULT_SET
             if seed_set not in rankings:
@@ -109,7 +113,7 @@ class Run:
         if seed_set not in rankings:
             sets = listed(list(rankings), 20)
             raise InputError(f"The ranking has no seed set {seed_set!r}, only {sets}.")
-        return rankings[seed_set]
+        return seed_set
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -49,6 +49,12 @@ class Segment:
             return np.arange(0)
         return np.flatnonzero(self._layer(self.entry.mask).array("reserved"))
 
+    def rows_with(self, id_hashes: Array) -> Array:
+        """The live rows that have any of these, (n, 2)."""
+        stored = self.column("id_hash", live := self.live())
+        at = np.searchsorted(stored[:-1, 0], id_hashes[:, 0])
+        return np.unique(live[at[(stored[at] == id_hashes).all(axis=1)]])
+
     def column(self, name: str, rows: Array) -> Array:
         if name == "version" and self.entry.version is not None:
             return np.full(len(rows), self.entry.version, np.uint32)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dpu
-from dpu.engine.rereading import Lost, pages_of
+from dpu.engine.rereading import Lost, Moved, pages_of
 from dpu.store.corpus import Corpus
 from dpu.store.place import Place
 from dpu.store.segments import segments_of
@@ -89,7 +89,7 @@ def reread(corpus, step=1):
     for segment in segments_of(corpus):
         rows = segment.live()[::step]
         ids = segment.strings("id", rows).to_pylist()
-        found |= dict(zip(ids, pages_of(corpus, segment, rows), strict=True))
+        found |= dict(zip(ids, pages_of(corpus, segment, rows, Moved("", "")), strict=True))
     return found
 
 

@@ -266,6 +266,12 @@ def test_a_model_of_another_corpus_finds_its_seeds_there(job, away, client, tmp_
     assert (codes(alone), alone["views"]) == (["seeds_not_compared"], summary["views"])
 
 
+def test_sources_are_followed_when_the_folder_of_the_job_has_moved(job, whole, away, tmp_path):
+    away(job.out.parent)
+    summary = explain(tmp_path / f"away-{job.out.parent.name}" / "out", PAGE)
+    assert (summary["warnings"], summary["views"]) == ([], whole["views"])
+
+
 def test_what_the_limits_leave_out_is_said(job, monkeypatch):
     monkeypatch.setattr(neighbours, "MOST_COMPARED", 3)
     monkeypatch.setattr(naming, "MOST_LINKING_PAGES", 0)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from dpu.engine.cluster import Cluster, report_pages
-from dpu.engine.rereading import Lost, reread
-from dpu.engine.selection.locating import Moved, gather_by_source
+from dpu.engine.rereading import Lost, Moved, reread
+from dpu.engine.selection.locating import gather_by_source
 from dpu.engine.selection.sheets import Sheet, pages_in
 from dpu.engine.shuffle import Shuffle
 from dpu.errors import InputError, counted

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from dpu.addresses import is_remote
 from dpu.engine.cluster import Cluster
-from dpu.engine.rereading import fields_of, locate
+from dpu.engine.rereading import Moved, fields_of, locate
 from dpu.engine.selection import keys
 from dpu.engine.selection.joining import FEW_SEGMENTS
 from dpu.engine.selection.sheets import Sheet, new_shuffle, pages_in, runner_for
@@ -28,23 +25,6 @@ _TASKS = 4  # a thread, at least
 # How far the positions of one task reach. A file that cannot be entered in the middle is split
 # only if one task could not hold its rows, since each piece is then read from the file's start.
 _PARQUET_ROWS, _PLAIN_BYTES, _TABLE_LINES, _STREAM_BYTES = 2**17, 2**28, 2**21, 2**33
-
-
-class Moved(NamedTuple):
-    """The folder that held the corpus, and the one that does. Sources may have gone with it."""
-
-    before: str
-    now: str
-
-    def guess(self, address: str) -> str:
-        is_inside = address.startswith(f"{self.before}/")
-        return self.now + address.removeprefix(self.before) if is_inside else address
-
-    def find(self, address: str) -> str:
-        guess = self.guess(address)
-        return (
-            address if guess == address or is_remote(address) or Path(address).exists() else guess
-        )
 
 
 def gather_by_source(
@@ -65,12 +45,7 @@ def gather_by_source(
     homes.exchange(runner)
     runner.map("Finding sources", _send_to_source, segments, homes=homes, moved=moved, to=sources)
     sources.exchange(runner)
-    fields = fields_of(corpus)
-    return (
-        runner,
-        sources,
-        {moved.guess(address): each for address, each in fields.items()} | fields,
-    )
+    return runner, sources, fields_of(corpus, moved)
 
 
 def _is_slow(corpus: Corpus, pages: int) -> bool:
@@ -105,13 +80,12 @@ def _send_to_source(
 ) -> None:
     number, segment = numbered
     table = homes.read(number).sort_by("segment_row")
-    located = locate(segment, table["segment_row"].to_numpy())
+    located = locate(segment, table["segment_row"].to_numpy(), moved)
     files = located["source_address"].combine_chunks().dictionary_encode()
-    addresses = list(map(moved.find, files.dictionary.to_pylist()))
+    addresses = files.dictionary.to_pylist()
     columns = {
         **dict(zip(located.column_names, located.columns, strict=True)),
         **dict(zip(table.column_names, table.columns, strict=True)),
-        "source_address": pa.array(addresses, pa.large_string()).take(files.indices),
     }
     buckets = _buckets(addresses, files.indices.to_numpy(), located["position"].to_numpy(), to)
     to.write(number, pa.table(columns), buckets)

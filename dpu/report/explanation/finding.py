@@ -32,14 +32,6 @@ class Spot(NamedTuple):
         return str(self.segment.strings(name, self.rows)[0].as_py())
 
 
-def rows_with_ids(segment: Segment, id_hashes: Array) -> Array:
-    """The live rows that have these id hashes, (n, 2), in order."""
-    live = segment.live()
-    stored = segment.column("id_hash", live)
-    at = np.searchsorted(stored[:-1, 0], id_hashes[:, 0])
-    return np.unique(live[at[(stored[at] == id_hashes).all(axis=1)]])
-
-
 def in_corpus(segments: Sequence[Segment], name: str) -> list[Spot]:
     """By id, which ends the search, or else all those at the URL."""
     seed = Seed(name)
@@ -47,7 +39,7 @@ def in_corpus(segments: Sequence[Segment], name: str) -> list[Spot]:
     # A page without an id of its own is under its normal URL, and shows the URL as it was written.
     for segment in segments:
         for key in filter(None, (keys.id, keys.url if keys.url != keys.id else b"")):
-            for row in rows_with_ids(segment, as_words([key])):
+            for row in segment.rows_with(as_words([key])):
                 spot = Spot(segment, int(row))
                 if key == keys.id or spot.string("id").strip() == name:
                     return [spot]

@@ -13,7 +13,7 @@ from dpu.report.explanation.finding import Spot, in_corpus, in_ranking
 from dpu.store.corpus import Corpus
 from dpu.store.model import Model
 from dpu.store.model_manifest import Manifest
-from dpu.store.place import Place
+from dpu.store.ranked_corpus import corpus_of, replaced
 from dpu.store.ranking import Ranking
 from dpu.store.ranking_rows import row_of
 from dpu.store.runs import Run
@@ -42,10 +42,8 @@ def locate(name: str, run: Run, ranking: Ranking, manifest: Manifest, model: Mod
     ids: list[str] | None = None
     stored, trouble = None, Exception()
     try:
-        corpus = open_corpus(run, run.summary["corpus"], run.summary["corpus_version"])
-        trouble = _replaced(corpus)
-        if corpus.manifest.pages != sum(ranking.rows):
-            raise trouble
+        corpus = corpus_of(run)
+        trouble = replaced(corpus)
         spots = in_corpus(segments_of(corpus), name)
         if len(spots) == 1:
             stored = Stored(corpus, spots[0], _views_at(corpus, spots[0], manifest))
@@ -69,20 +67,12 @@ def locate(name: str, run: Run, ranking: Ranking, manifest: Manifest, model: Mod
     )
 
 
-def open_corpus(run: Run, address: str, version: int | None) -> Corpus:
-    """Where it was, or else beside the rankings, as after a job's folder is moved."""
-    place = Place.at(address)
-    if not place.exists() and (beside := Place.at(run.summary["out"]).parent / place.name).exists():
-        place = beside
-    return Corpus.open(place, version)
-
-
 def _views_at(corpus: Corpus, spot: Spot, manifest: Manifest) -> dict[str, Rows]:
     views = {}
     for name, view in manifest.views.items():
         here = corpus.manifest.views.get(name, view)
         if (here.kind, here.dim) != (view.kind, view.dim):
-            raise _replaced(corpus)
+            raise replaced(corpus)
         views[name] = spot.segment.view(name, view, spot.rows)
     return {name: row for name, row in views.items() if present(row)[0]}
 
@@ -104,7 +94,3 @@ def _row_for(stored: Stored, ranking: Ranking, model: Model) -> dict[str, Any] |
             agrees = np.allclose(again, ranked, _ROUNDING, _ROUNDING, equal_nan=True)
             return row if is_own or agrees else None
     return None
-
-
-def _replaced(corpus: Corpus) -> DpuError:
-    return DpuError(f"{corpus.place} is no longer the corpus that was ranked.")

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from dpu.engine.rereading import Lost, pages_of
+from dpu.engine.rereading import Lost, Moved, pages_of
 from dpu.errors import Notice, StorageError, past_damage
 from dpu.method.rows import Array
 from dpu.pages import urls
@@ -40,6 +40,7 @@ class Namer:
     """Reads a source only once it is needed. What goes wrong with one is put in `warnings`."""
 
     corpus: Corpus
+    moved: Moved
     spot: Spot
     in_hand: str  # words that links to the page are likely to use, besides its own
     warnings: list[Notice] = field(default_factory=list)
@@ -110,7 +111,7 @@ class Namer:
 
     def _read(self, segment: Segment, rows: Array) -> Sequence[Page | Lost]:
         try:
-            return pages_of(self.corpus, segment, rows)
+            return pages_of(self.corpus, segment, rows, self.moved)
         except (StorageError, OSError) as error:
             return [Lost("", "unreadable", str(error))] * len(rows)
 

@@ -10,7 +10,7 @@ import numpy as np
 from dpu.errors import Summary
 from dpu.method.attribution import likeness
 from dpu.method.rows import Array, Rows
-from dpu.report.explanation.finding import Spot, rows_with_ids
+from dpu.report.explanation.finding import Spot
 from dpu.store.corpus import View
 from dpu.store.model import Model
 from dpu.store.segments import STRINGS, Segment
@@ -86,7 +86,7 @@ def nearest(
 def _holding(segments: Sequence[Segment], id_hashes: Array) -> Iterator[tuple[Segment, Array]]:
     left = len(id_hashes)
     for segment in segments:
-        if left and len(rows := rows_with_ids(segment, id_hashes)):
+        if left and len(rows := segment.rows_with(id_hashes)):
             left -= len(rows)
             yield segment, rows
 

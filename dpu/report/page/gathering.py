@@ -67,10 +67,8 @@ class Findings:
 
 def gather(run: Run, previous: str | None, seed_set: str | None, first: Container[str]) -> Findings:
     """The seed sets in `first` come before the others."""
-    if seed_set is not None:
-        run.ranking(seed_set)  # This refuses an unknown one.
     summary, warnings = _job_summary(run) | run.summary, list[Notice]()
-    names = list(summary["seed_sets"]) if seed_set is None else [seed_set]
+    names = list(summary["seed_sets"]) if seed_set is None else [run.seed_set(seed_set)]
     names.sort(key=lambda name: name not in first)
     sections = [_section(run, name) for name in names[:_MOST_SETS]]
 
