@@ -106,8 +106,8 @@ class _Held:
         self.size += batch.size
         self.widths |= batch.widths
         self.account.cut += sum(pages.is_cut)
-        if not all(pages.text):
-            parts = zip(pages.text, pages.links, pages.vectors, strict=True)
+        if not all(pages.snippet):
+            parts = zip(pages.snippet, pages.links, pages.vectors, strict=True)
             self.account.empty += sum(not (t or v) and links is None for t, links, v in parts)
         self.waiting, self.waiting_size = [], 0
 

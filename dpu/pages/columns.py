@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain, groupby
-from typing import Any, Self
+from operator import attrgetter, iadd
+from typing import Any, Self, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpu.method.rows import Array
 from dpu.pages import urls
 from dpu.pages.page import Page, identity_of, record_hash_of, title_of
 from dpu.pages.snippets import snippets_of
+from dpu.pages.texts import Texts, parts_of, texts_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Pages:
     id_hash: Sequence[bytes]
     title: Sequence[str]
     snippet: Sequence[str]
-    text: Sequence[bytes]
+    text: Texts
     links: Sequence[Mapping[str, str] | None]
     captured: Sequence[int | None]
     is_cut: Sequence[bool]
@@ -34,15 +40,16 @@ class Pages:
     def of(cls, pages: Sequence[Page]) -> Self:
         files = [(page.origin.source, page.origin.fingerprint) for page in pages]
         names = list(cls.__dataclass_fields__)[2:]
-        others = ([getattr(page, name) for page in pages] for name in names)
-        return cls(files, [page.origin.position for page in pages], *others)
+        others: dict[str, Any] = {name: list(map(attrgetter(name), pages)) for name in names}
+        others["text"] = texts_of(others["text"])
+        return cls(files, [page.origin.position for page in pages], **others)
 
     @classmethod
     def of_texts(
         cls,
         file: tuple[str, str],
         positions: Sequence[int],
-        given: tuple[Sequence[str], Sequence[str], Sequence[str], Sequence[bytes]],
+        given: tuple[Sequence[str], Sequence[str], Sequence[str], Texts],
         captured: Sequence[int | None],
         vectors: Sequence[Mapping[str, Array]],
     ) -> Self:
@@ -62,7 +69,7 @@ class Pages:
             id_hash=hashes,
             title=titles,
             snippet=snippets,
-            text=[text if start else b"" for text, start in zip(texts, snippets, strict=True)],
+            text=texts if all(snippets) else pc.if_else(list(map(bool, snippets)), texts, b""),
             links=[None] * count,
             captured=captured,
             is_cut=[False] * count,
@@ -76,8 +83,10 @@ class Pages:
         for kind, alike in groupby(given, type):
             run: list[Any] = list(alike)
             parts += [cls.of(run)] if kind is Page else run
+        if len(parts) == 1:
+            return cast(Self, parts[0])
         columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(list(chain(*column)) for column in columns))
+        return cls(*map(_end_to_end, columns))
 
     def __len__(self) -> int:
         return len(self.id)
@@ -89,6 +98,13 @@ class Pages:
     def size(self) -> int:
         """Roughly the memory that the pages hold, in bytes."""
         links = [each for each in self.links if each]
-        strings = chain(self.id, self.url, self.text, *links, *(it.values() for it in links))
+        strings = chain(self.id, self.url, *links, *(it.values() for it in links))
         vectors = sum(it.nbytes for each in self.vectors if each for it in each.values())
-        return 1000 * len(self) + 200 * sum(map(len, links)) + sum(map(len, strings)) + vectors
+        characters = sum(map(len, strings)) + len(parts_of(self.text)[0])
+        return 1000 * len(self) + 200 * sum(map(len, links)) + characters + vectors
+
+
+def _end_to_end(columns: Sequence[Any]) -> Any:
+    if isinstance(columns[0], pa.Array):
+        return pa.concat_arrays(columns)
+    return reduce(iadd, columns, [])

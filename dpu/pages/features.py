@@ -13,7 +13,8 @@ from dpu.pages import urls
 from dpu.pages.batch import Batch, in_order, unequal_vectors
 from dpu.pages.columns import Pages
 from dpu.pages.page import Page, Vacated, as_words, content_hash_of, hash_of, key_of, utf8
-from dpu.pages.tokens import count_terms
+from dpu.pages.texts import parts_of, views_of
+from dpu.pages.tokens import count_joined_terms, count_terms
 from dpu.pages.url_terms import count_url_terms
 
 # Addresses outnumber words, and two that collide make strangers look linked.
@@ -29,22 +30,22 @@ def extract(pages: Sequence[Page]) -> Batch:
 def features_of(pages: Pages) -> Batch:
     """Rows are in the order of the pages."""
     keys = np.array([key_of(urls.loosen(it)) if it else 0 for it in pages.address], np.uint64)
-    text, links = count_terms(pages.text, WEB_VIEWS["text"]), _out_links(pages)
+    text, links = count_joined_terms(*parts_of(pages.text), WEB_VIEWS["text"]), _out_links(pages)
     views = {
         "text": text,
         "links": _link_view(pages, keys, links),
         "url": count_url_terms(pages.address, WEB_VIEWS["url"]),
         **_dense_views(pages),
     }
-    counted = np.append(0, np.cumsum(text.data, dtype=np.int64))
+    contents = map(content_hash_of, pages.id_hash, views_of(pages.text), pages.vectors)
     columns = {
         **{name: _strings(getattr(pages, name)) for name in ("id", "url", "title", "snippet")},
         "id_hash": as_words(pages.id_hash),
         "url_hash": as_words([hash_of(it) if it else bytes(16) for it in pages.address]),
         "url_key": keys,
-        "content_hash": as_words(map(content_hash_of, pages.id_hash, pages.text, pages.vectors)),
+        "content_hash": as_words(contents),
         "record_hash": np.array(pages.record_hash, np.uint64),
-        "tokens": np.diff(counted[text.indptr]).astype(np.uint32),
+        "tokens": _row_sums(text),
         "captured": _times(pages.captured),
         **_origins(pages.file, pages.position),
     }
@@ -63,6 +64,12 @@ def vacancies(captures: Sequence[Vacated]) -> dict[str, Any]:
         "captured": _times(row.captured for row in rows),
         **_origins(files, [row.origin.position for row in rows]),
     }
+
+
+def _row_sums(counts: sparse.csr_array) -> Array:
+    sums, rows = np.zeros(counts.shape[0], np.uint32), present(counts)
+    sums[rows] = np.add.reduceat(counts.data, counts.indptr[:-1][rows], dtype=np.uint32)
+    return sums
 
 
 def _strings(values: Sequence[str]) -> pa.Array:

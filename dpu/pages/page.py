@@ -152,7 +152,9 @@ def record_hash_of(id: str, url: str, title: str, markup: str) -> int:
     return xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0{markup}"))
 
 
-def content_hash_of(id_hash: bytes, text: bytes, vectors: Mapping[str, Array]) -> bytes:
+def content_hash_of(
+    id_hash: bytes, text: bytes | memoryview, vectors: Mapping[str, Array]
+) -> bytes:
     """Equal for copies. Pages with no content are not copies of each other."""
     if not vectors:
         return xxhash.xxh3_128_digest(text) if text else id_hash

@@ -1,26 +1,20 @@
 """The snippets that `make_page` gives, from many texts in UTF-8 at once."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
-from dpu.method.compiled import compiled, frozen
+from dpu.method.compiled import compiled
 from dpu.method.rows import Array
 from dpu.pages.page import SNIPPET_CHARACTERS
+from dpu.pages.texts import Texts, from_parts, parts_of
 
 _IS_SPACE = np.array([chr(point).isspace() for point in range(0x3001)])  # None comes later.
 
 
-def snippets_of(texts: Sequence[bytes]) -> list[str]:
+def snippets_of(texts: Texts) -> list[str]:
     """The texts must be valid UTF-8."""
-    content, offsets = _snippets(
-        frozen(np.frombuffer(b"".join(texts), np.uint8), np.uint8),
-        frozen(np.cumsum([0, *map(len, texts)]), np.int64),
-        SNIPPET_CHARACTERS,
-    )
-    strings = pa.LargeStringArray.from_buffers(len(texts), *map(pa.py_buffer, (offsets, content)))
-    return list(strings.to_pylist())
+    snippets = from_parts(*_snippets(*parts_of(texts), SNIPPET_CHARACTERS))
+    return list(snippets.view(pa.large_string()).to_pylist())
 
 
 @compiled

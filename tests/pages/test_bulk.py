@@ -19,7 +19,9 @@ from dpu.pages.page import Origin, Page, make_page, utf8
 from dpu.pages.readers import files, formats
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.lifting import MARK, lift
+from dpu.pages.readers.lines import Lines
 from dpu.pages.snippets import snippets_of
+from dpu.pages.texts import texts_of
 from dpu.pages.tokens import count_terms
 from dpu.pages.url_terms import count_url_terms
 
@@ -45,7 +47,8 @@ def read_with(reader, path, after=-1):
     piece = files.Piece(files.describe(str(path), files.format_of(path.name)), after=after)
     outcomes = list(reader(piece, FIELDS, seen))
     pages = [each for each in outcomes if isinstance(each, Page | Pages)]
-    columns = vars(Pages.joined(pages)) if pages else {"vectors": []}
+    joined = vars(Pages.joined(pages)) if pages else {"vectors": []}
+    columns = {name: it.tolist() if name == "text" else list(it) for name, it in joined.items()}
     vectors = [{name: it.tobytes() for name, it in each.items()} for each in columns["vectors"]]
     others = [each for each in outcomes if not isinstance(each, Page | Pages)]
     return {**columns, "vectors": vectors}, others, seen
@@ -93,24 +96,27 @@ LONG = st.sampled_from(["word " * 39, "é" * 195, " " * 200])
 @given(st.lists(st.lists(WORDS | LONG, max_size=6).map("".join), min_size=1, max_size=3))
 def test_snippets_are_those_of_single_pages(texts):
     expected = [make_page(Origin("", "", 0), id="a", text=text).snippet for text in texts]
-    assert snippets_of([text.encode() for text in texts]) == expected
+    assert snippets_of(texts_of([b"left out", *map(str.encode, texts)])[1:]) == expected
 
 
 ESCAPES = rb"\n \\ \" \/ \x \u \u0041 \u00e9 \u20AC \ud83d \uDE00 \u00g0 \u0000 \ a".split()
 PIECES = st.sampled_from([*ESCAPES, b"\t", b"\x7f", "é😀".encode(), b"\xc3", b"\xed\xa0\x80"])
 
 
-@settings(max_examples=500, deadline=None)
-@given(st.lists(PIECES, max_size=4).map(b"".join))
-def test_a_string_is_lifted_just_when_the_parser_takes_it(string):
-    line = b'{"id":1,"text": "%s"}' % string
+PLAIN = st.integers(0, 70).map(b"a".__mul__)  # Long runs are copied many bytes at a time.
+
+
+@settings(max_examples=1000, deadline=None)
+@given(st.lists(PIECES | PLAIN, max_size=6).map(b"".join), PLAIN)
+def test_a_string_is_lifted_just_when_the_parser_takes_it(string, after):
+    line, rest = (b'{"id":1,"text": "%s","x":"%s"}' % (it, after) for it in (string, MARK.encode()))
+    lifted = lift(Lines(line, 0, np.array([0]), np.array([len(line)])), "text")
     try:
         text = orjson.loads(line)["text"].encode()
     except orjson.JSONDecodeError:
-        lifted = lift([line], "text")
-        assert lifted is None or lifted[0] != [b'{"id":1,"text": "%s"}' % MARK.encode()]
+        assert lifted is None or lifted[0] != [rest]
     else:
-        assert lift([line], "text") == ([b'{"id":1,"text": "%s"}' % MARK.encode()], [text])
+        assert (lifted[0], lifted[1].to_pylist()) == ([rest], [text])
 
 
 def test_only_the_text_that_the_parser_would_give_is_lifted(tmp_path):

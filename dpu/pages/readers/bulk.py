@@ -18,6 +18,7 @@ from dpu.pages.page import MAX_CHARACTERS, vector_of
 from dpu.pages.readers.fields import Fields, note_fields, paths_of, picked, seconds_of
 from dpu.pages.readers.files import SourceFile
 from dpu.pages.readers.lifting import MARK
+from dpu.pages.texts import Texts, parts_of, texts_of
 
 
 def pages_of(
@@ -26,7 +27,7 @@ def pages_of(
     file: SourceFile,
     fields: Fields,
     seen: set[str],
-    lifted: list[bytes] | None = None,
+    lifted: Texts | None = None,
 ) -> Pages | None:
     """None if the records must be read one by one. `seen` gains the names of their fields.
 
@@ -45,8 +46,8 @@ def pages_of(
         is_misplaced = lifted and (set(texts) != {MARK} or MARK in chain(ids, urls, titles))
         if any(markups) or not is_named or is_misplaced:
             return None
-        contents = lifted or list(map(str.encode, texts))
-        if max(map(len, contents)) > MAX_CHARACTERS:
+        contents = lifted or texts_of(list(map(str.encode, texts)))
+        if np.diff(parts_of(contents)[1]).max() > MAX_CHARACTERS:
             return None
         times = columns.get(fields.time)
         captured = [seconds_of(it, fields.time) for it in times] if times else [None] * count

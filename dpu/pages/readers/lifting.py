@@ -5,61 +5,63 @@ much as hashing it.
 """
 
 import secrets
-from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from dpu.method.compiled import compiled, frozen
 from dpu.method.rows import Array
 from dpu.pages.page import utf8
+from dpu.pages.readers.lines import Lines
+from dpu.pages.texts import Texts, from_parts
 
 # Stands in for the text. A parsed line has it in that field only if the right string was lifted.
 MARK = f"lifted {secrets.token_hex(8)}"
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _U = b'"\\: u'
+_LANES = 32
 _ESCAPED = np.zeros(256, np.uint8)
 _ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _DIGITS = np.full(256, -(2**20))
 _DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
-def lift(lines: Collection[bytes], key: str) -> tuple[list[bytes], list[bytes]] | None:
+def lift(lines: Lines, key: str) -> tuple[list[bytes], Texts] | None:
     """The lines with MARK as their first value for the key, and those values.
 
     None unless each line has the key, and a sound string for it.
     """
     text, offsets, rest, ends = _lift(
-        frozen(np.frombuffer(b"".join(lines), np.uint8), np.uint8),
-        frozen(np.cumsum([0, *map(len, lines)]), np.int64),
+        frozen(np.frombuffer(lines.content, np.uint8), np.uint8),
+        frozen(lines.starts, np.int64),
+        frozen(lines.stops, np.int64),
         frozen(np.frombuffer(utf8(f'"{key}"'), np.uint8), np.uint8),
         frozen(np.frombuffer(MARK.encode(), np.uint8), np.uint8),
     )
-    if len(offsets) <= len(lines):
+    if len(offsets) <= len(lines.starts):
         return None
-    texts = _strings(text, offsets)
+    texts = from_parts(text, offsets)
     try:
         texts.view(pa.large_string()).validate(full=True)
     except pa.ArrowInvalid:
         return None
-    return _strings(rest, ends).to_pylist(), texts.to_pylist()
-
-
-def _strings(content: Array, offsets: Array) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    return from_parts(rest, ends).to_pylist(), texts
 
 
 @compiled
 def _lift(
-    lines: Array, starts: Array, key: Array, mark: Array
+    lines: Array, starts: Array, stops: Array, key: Array, mark: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Stops at the first line that it cannot take."""
-    rows = len(starts) - 1
+    rows = len(starts)
     text, rest = np.empty(len(lines), np.uint8), np.empty(len(lines) + rows * len(mark), np.uint8)
     offsets, ends = np.zeros(rows + 1, np.int64), np.zeros(rows + 1, np.int64)
     for row in range(rows):
-        line = lines[starts[row] : starts[row + 1]]
+        line = lines[starts[row] : stops[row]]
         opening = _start_of_value(line, key)
         length, written = _unescape(line[opening:], text[offsets[row] :])
         if length < 0:
@@ -91,7 +93,14 @@ def _unescape(string: Array, out: Array) -> tuple[np.int64, np.int64]:
     """Where the closing quote is, or -1 after a fault, and the number of bytes written."""
     zero, one, end = np.uint64(0), np.uint64(1), np.uint64(len(string))
     at = written = zero
+    lanes = np.uint64(_LANES)
     while at < end:
+        # Never more is written than read, so `out` has room for all that is left of the string.
+        while at + lanes < end:
+            plain = _copy_lanes(string.ctypes.data + at, out.ctypes.data + written)
+            at, written = at + plain, written + plain
+            if plain < lanes:
+                break
         byte = string[at]
         if byte >= _SPACE and byte != _QUOTE and byte != _BACKSLASH:
             out[written] = byte
@@ -115,6 +124,23 @@ def _unescape(string: Array, out: Array) -> tuple[np.int64, np.int64]:
                 out[np.int64(written) + index] = 0x80 | point >> (6 * (more - index)) & 0x3F
             at, written = at + np.uint64(size), written + np.uint64(more + 1)
     return np.int64(-1), np.int64(0)
+
+
+def _emit_copy(context: Any, builder: Any, signature: Any, addresses: Any) -> Any:
+    lanes, bits = ir.VectorType(ir.IntType(8), _LANES), ir.IntType(_LANES)
+    source, target = (builder.inttoptr(address, lanes.as_pointer()) for address in addresses)
+    builder.store(values := builder.load(source, align=1), target, align=1)
+    is_quote, is_escape, is_control = (
+        builder.icmp_unsigned(test, values, ir.Constant(lanes, [byte] * _LANES))
+        for test, byte in (("==", _QUOTE), ("==", _BACKSLASH), ("<", _SPACE))
+    )
+    is_special = builder.bitcast(builder.or_(builder.or_(is_quote, is_escape), is_control), bits)
+    return builder.zext(builder.cttz(is_special, ir.IntType(1)(0)), ir.IntType(64))
+
+
+# Copies _LANES bytes between two addresses, and counts those before the first that is not plain
+# text. LLVM does not vectorise a loop that can end early, and byte by byte takes ten times as long.
+_copy_lanes: Any = intrinsic(lambda context, source, to: (types.uint64(source, to), _emit_copy))
 
 
 @compiled
