@@ -73,7 +73,7 @@ class Pages:
             links=[None] * count,
             captured=captured,
             is_cut=[False] * count,
-            record_hash=list(map(record_hash_of, ids, written, titles, [""] * count)),
+            record_hash=list(map(record_hash_of, ids, written, titles)),
             vectors=vectors,
         )
 

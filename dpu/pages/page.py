@@ -115,14 +115,16 @@ def make_page(
     address = address or (urls.address_of(url) if url else None)
     is_cut |= max(len(text), len(markup)) > MAX_CHARACTERS
     text, markup, links = text[:MAX_CHARACTERS], markup[:MAX_CHARACTERS], None
+    encoded = utf8(markup)
     if markup:
-        document = html.parse(markup, address)
+        # Escapes of surrogates belong in the hash, and not in the document.
+        document = html.parse(markup, address, None if rb"\ud" in encoded else encoded)
         text, title, links = text or document.text, title or document.title, document.links
         is_cut |= document.is_cut
     snippet = _tidy(text, SNIPPET_CHARACTERS)
     title = title_of(title, snippet)
     name, id_hash = identity_of(id, url, address)
-    content, record_hash = utf8(text) if snippet else b"", record_hash_of(id, url, title, markup)
+    content, record_hash = utf8(text) if snippet else b"", record_hash_of(id, url, title, encoded)
     return Page(
         origin,
         name,
@@ -148,8 +150,8 @@ def title_of(given: str, snippet: str) -> str:
     return (given and _tidy(given, _TITLE_CHARACTERS)) or snippet[:_OPENING_CHARACTERS]
 
 
-def record_hash_of(id: str, url: str, title: str, markup: str) -> int:
-    return xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0{markup}"))
+def record_hash_of(id: str, url: str, title: str, markup: bytes = b"") -> int:
+    return xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0") + markup)
 
 
 def content_hash_of(

@@ -1,0 +1,36 @@
+"""Lets compiled loops call lexbor, the C library inside selectolax.
+
+These are functions of its public interface, so nothing here depends on how it lays out a node.
+Nodes, attributes and texts are addresses, which hold only while their document lives.
+"""
+
+import ctypes
+from typing import Any
+
+import selectolax.lexbor
+from llvmlite.binding import add_symbol
+from numba import types
+
+_library = ctypes.CDLL(selectolax.lexbor.__file__)
+missing: list[str] = []  # A build may hide them, and then no loop may run.
+
+
+def _bind(name: str, arguments: int, result: Any = types.intp, library: Any = _library) -> Any:
+    if function := getattr(library, name, None):
+        add_symbol(f"dpu_{name}", ctypes.cast(function, ctypes.c_void_p).value)
+    else:
+        missing.append(name)
+    return types.ExternalFunction(f"dpu_{name}", result(*[types.intp] * arguments))
+
+
+tag_of = _bind("lxb_dom_node_tag_id_noi", 1)
+first_child = _bind("lxb_dom_node_first_child_noi", 1)
+next_sibling = _bind("lxb_dom_node_next_noi", 1)
+parent_of = _bind("lxb_dom_node_parent_noi", 1)
+first_attribute = _bind("lxb_dom_element_first_attribute_noi", 1)
+next_attribute = _bind("lxb_dom_element_next_attribute_noi", 1)
+# The second argument of these three is where to put the length.
+text_of = _bind("lxb_dom_node_text_content", 2)
+value_of = _bind("lxb_dom_attr_value_noi", 2)
+name_of = _bind("lxb_dom_attr_qualified_name", 2, types.CPointer(types.uint8))
+copy = _bind("memcpy", 3, library=ctypes.CDLL(None))

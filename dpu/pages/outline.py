@@ -1,0 +1,62 @@
+"""What is taken from a parsed document, and the plain way to take it, through selectolax."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+MAX_LINKS = 5_000
+MAX_ANCHOR_CHARACTERS = 200
+
+NOT_PROSE = "script style template noscript noframes noembed iframe svg nav select"
+# Elements that end a word. Others, such as <b> and <a>, can stand inside one.
+BLOCKS = (
+    "address article aside blockquote br button caption center dd details dir div dl dt fieldset "
+    "figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr img input label legend li main menu "
+    "ol p pre rt section summary table td textarea th title ul"
+)
+LINKS = "a area frame"
+
+
+def tag_ids(names: str) -> list[int]:
+    parser = LexborHTMLParser("")
+    return [parser.create_node(name).tag_id for name in names.split()]
+
+
+_ROLES = {"block": BLOCKS, "not prose": NOT_PROSE, "link": LINKS, "base": "base"}
+_ROLE_OF_TAG = {tag: role for role, names in _ROLES.items() for tag in tag_ids(names)}
+(_FRAME,) = tag_ids("frame")
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    text: str  # with spaces around blocks, and without what is not prose
+    base: str | None  # as written
+    links: int
+    anchors: Iterable[tuple[str, str]]  # of the first MAX_LINKS, the target as written and the text
+
+
+def outline_of(root: LexborNode) -> Outline:
+    """This changes the document."""
+    found: dict[str | None, list[LexborNode]] = defaultdict(list)
+    for node in root.traverse():  # Several times as fast as a selector for each role.
+        found[_ROLE_OF_TAG.get(node.tag_id)].append(node)
+    for node in found["block"]:
+        node.insert_before(b" ")
+        node.insert_after(b" ")
+    links = [it for it in found["link"] if ("src" if it.tag_id == _FRAME else "href") in it.attrs]
+    anchors = [
+        (link.attrs.sget("href") or link.attrs.sget("src"), _text_of(link)[:MAX_ANCHOR_CHARACTERS])
+        for link in links[:MAX_LINKS]
+    ]
+    base = next((node.attrs.sget("href") for node in found["base"] if "href" in node.attrs), None)
+    for node in found["not prose"]:
+        node.decompose(recursive=False)
+    title = root.css_first("title") or root.css_first("h1")
+    return Outline(title.text() if title else "", root.text(), base, len(links), anchors)
+
+
+def _text_of(link: LexborNode) -> str:
+    return link.text().strip() or (link.css_first("img[alt]") or link).attrs.sget("alt")
