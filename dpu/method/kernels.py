@@ -12,7 +12,7 @@ from dpu.method.compiled import compiled, frozen
 from dpu.method.rows import Array, Rows
 from dpu.method.scaling import Scaling, SendsFieldsOnly
 
-TILE_ROWS = 512
+TILE_ROWS = 1024
 _ROWS_FOR_DISTANCES = 1024
 # Smaller values are zero for every purpose, and their products would be subnormal, which is slow.
 _LOWEST_EXPONENT = -40.0
