@@ -12,9 +12,9 @@ from dpu.method.rows import Array, absent, csr, present
 from dpu.pages import urls
 from dpu.pages.batch import Batch, in_order, unequal_vectors
 from dpu.pages.columns import Pages
-from dpu.pages.page import Page, Vacated, as_words, content_hash_of, hash_of, key_of, utf8
+from dpu.pages.page import Page, Vacated, as_words, content_hash_of, hash_of, key_of, keys_of, utf8
 from dpu.pages.texts import parts_of, views_of
-from dpu.pages.tokens import count_joined_terms, count_terms
+from dpu.pages.tokens import count_joined_terms
 from dpu.pages.url_terms import count_url_terms
 
 # Addresses outnumber words, and two that collide make strangers look linked.
@@ -108,12 +108,12 @@ def _link_view(pages: Pages, keys: Array, links: dict[str, Any]) -> sparse.csr_a
 def _out_links(pages: Pages) -> dict[str, Any]:
     if not (linking := list(filter(None, pages.links))):
         return {}
-    words = list(map(utf8, chain(*(links.values() for links in linking))))
+    words = _strings(list(chain(*(links.values() for links in linking))))
     counts = [len(links or ()) for links in pages.links]
     return {
         "page": np.repeat(np.arange(len(pages), dtype=np.uint32), counts),
-        "target": np.fromiter(map(key_of, chain(*linking)), np.uint64),
-        "terms": count_terms(words, WEB_VIEWS["anchors"]),
+        "target": keys_of(chain(*linking)),
+        "terms": count_joined_terms(*parts_of(words), WEB_VIEWS["anchors"]),
     }
 
 

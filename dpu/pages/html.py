@@ -26,13 +26,13 @@ class Document:
     is_cut: bool  # it passed a limit on its links or its markup
 
 
-def parse(html: str, address: str | None, encoded: bytes | None = None) -> Document:
+def parse(html: str, address: str | None, encoded: bytes = b"") -> Document:
     """Read a document whose normalised URL is `address`. Its links include its navigation's.
 
     `encoded` is its UTF-8, if the caller has that anyway.
     """
     if "xmlns" in html[:2000]:
-        html, encoded = _SELF_CLOSED.sub(r"<\1></\1>", html), None
+        html, encoded = _SELF_CLOSED.sub(r"<\1></\1>", html), b""
     content = encoded or html.encode(errors="ignore")
     length = affordable(content)
     # With events, each <option> makes the parser look at all those before it.

@@ -1,6 +1,7 @@
 """`outline.outline_of` as a compiled loop, which is five times as fast and changes nothing."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -56,20 +57,24 @@ _SPACE = np.frombuffer(b" ", np.uint8)
 def outline_of(root: LexborNode) -> Outline:
     *strings, title, base, links, spans = _outline(root.mem_id, _ROLES, _SPACE, MAX_LINKS)
     everything, prose, values = map(bytes, strings)
-
-    def anchors() -> Iterator[tuple[str, str]]:
-        for start, stop, target, alt, end in spans.tolist():
-            text = str(everything[start:stop], "utf-8", "replace").strip()
-            text = text or str(values[alt:end], "utf-8", "replace")
-            yield str(values[target:alt], "utf-8", "replace"), text[:MAX_ANCHOR_CHARACTERS]
-
+    starts, stops, targets, alts, ends = spans.T.tolist()
+    texts = map(str.strip, _decoded(everything, starts, stops))
+    words = (
+        (text or values[alt:end].decode(errors="replace"))[:MAX_ANCHOR_CHARACTERS]
+        for text, alt, end in zip(texts, alts, ends, strict=True)
+    )
     return Outline(
         prose[slice(*title)].decode(errors="replace"),
         prose.decode(errors="replace"),
         values[:base].decode(errors="replace") if base >= 0 else None,
         links,
-        anchors(),
+        zip(_decoded(values, targets, alts), words, strict=True),
     )
+
+
+def _decoded(content: bytes, starts: list[int], stops: list[int]) -> Iterator[str]:
+    parts = map(content.__getitem__, map(slice, starts, stops))
+    return map(bytes.decode, parts, repeat("utf-8"), repeat("replace"))
 
 
 @compiled

@@ -99,6 +99,12 @@ def key_of(loose_url: str) -> int:
     return xxhash.xxh3_64_intdigest(utf8(loose_url)) or 1
 
 
+def keys_of(loose_urls: Iterable[str]) -> Array:
+    """`key_of` for each, without a Python call. A normal URL is ASCII."""
+    hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, loose_urls))
+    return np.fromiter(hashes, np.uint64).clip(1)
+
+
 def make_page(
     origin: Origin,
     *,
@@ -115,10 +121,12 @@ def make_page(
     address = address or (urls.address_of(url) if url else None)
     is_cut |= max(len(text), len(markup)) > MAX_CHARACTERS
     text, markup, links = text[:MAX_CHARACTERS], markup[:MAX_CHARACTERS], None
-    encoded = utf8(markup)
+    try:
+        encoded = sound = markup.encode()
+    except UnicodeEncodeError:  # Escapes of surrogates belong in the hash, and not in the document.
+        encoded, sound = utf8(markup), b""
     if markup:
-        # Escapes of surrogates belong in the hash, and not in the document.
-        document = html.parse(markup, address, None if rb"\ud" in encoded else encoded)
+        document = html.parse(markup, address, sound)
         text, title, links = text or document.text, title or document.title, document.links
         is_cut |= document.is_cut
     snippet = _tidy(text, SNIPPET_CHARACTERS)

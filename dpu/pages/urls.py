@@ -17,11 +17,13 @@ _TRACKING = re.compile(
     re.IGNORECASE,
 )
 # Most URLs on the web need no change, and seeing that is several times cheaper than parsing them.
-_PLAIN_SITE = re.compile(r"https?://(?:(?!xn--)[a-z0-9-]++\.)++[a-z]++(?=/)")
+_PLAIN_HOST = r"(?:(?!xn--)[a-z0-9-]++\.)++[a-z]++(?=/)"
+_PLAIN_SITE = re.compile(f"https?://{_PLAIN_HOST}")
 _PLAIN_PATH = r"(?:/(?!\.)[A-Za-z0-9_.~-]*+)++"
 _ALREADY_NORMAL = re.compile(_PLAIN_SITE.pattern + _PLAIN_PATH)
-_FROM_THE_ROOT = re.compile(f"(?!//){_PLAIN_PATH}")
+_LOOSE_PART = re.compile(rf"https?://(?:www\.)?+({_PLAIN_HOST}{_PLAIN_PATH})")
 _FRONT_PAGES = {"", "index.html", "index.htm", "index.php"}
+_FRONT_ENDINGS = tuple(f"/{name}" for name in _FRONT_PAGES)
 _STARTS_WITH_HOST = re.compile(r"//|[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)")
 _HOST = re.compile(r"\w+://(?:[^/@]*@)?(?:www\.)?(\[[^]]*]|[^/:]+)")
 _URL_TERM = re.compile(r"[^\W\d_]+|\d+")
@@ -56,11 +58,12 @@ def normalise(url: str, base: str | None = None) -> str | None:
 
 def resolver(base: str | None) -> Callable[[str], str | None]:
     """From the links of a page with this normal base to their loose targets."""
-    site = _PLAIN_SITE.match(base or "")
+    site = found[0] if (found := _PLAIN_SITE.match(base or "")) else ""
 
     def target_of(href: str) -> str | None:
-        if site and len(href) <= MAX_URL_CHARACTERS and _FROM_THE_ROOT.fullmatch(href):
-            return loosen(site[0] + href)
+        whole = site + href if href[:1] == "/" != href[1:2] else href
+        if len(whole) <= MAX_URL_CHARACTERS and (plain := _LOOSE_PART.fullmatch(whole)):
+            return loosen(whole) if whole.endswith(_FRONT_ENDINGS) else plain[1]
         url = normalise(href, base)
         return url and loosen(url)
 

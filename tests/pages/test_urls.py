@@ -1,6 +1,6 @@
 import ada_url
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpu.pages.urls import address_of, loosen, normalise, resolver, terms_of
@@ -85,8 +85,10 @@ def test_a_stray_percent_sign_makes_no_new_escape():
 
 @given(
     st.sampled_from(["http://www.a.example/d/e?f", "https://a.example:81/", "file:///d/e", None]),
+    st.sampled_from(["", "http://b.example", "https://www.b.example", "http://www.example", "/"]),
     st.lists(st.sampled_from([*"//.a?%: ", "..", "index.html"]), max_size=6).map("".join),
 )
-def test_the_short_way_to_a_target_is_the_long_one(base, href):
-    normal = normalise(href, base)
+@settings(max_examples=2000)
+def test_the_short_way_to_a_target_is_the_long_one(base, start, end):
+    normal = normalise(href := start + end, base)
     assert resolver(base)(href) == (normal and loosen(normal))
