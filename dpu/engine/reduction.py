@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import dask.array as da
-import numpy as np
 from dask.delayed import Delayed, delayed
 
-from dpu.engine.blocks import expand, map_blocks, sum_over_chunks
+from dpu.engine.blocks import expand, sum_over_chunks
 from dpu.engine.solve import Problem
 from dpu.method import moments
 from dpu.method.choice import Choice
@@ -34,29 +33,25 @@ def reduce_to_problem(
     """`choice` gives the arrays' shapes. Tasks use `lazy_choice`, its copy on the cluster."""
     bases = [delayed(_basis)(lazy_choice, number) for number in range(len(names))]
 
-    def expansions(table: Table) -> list[tuple[da.Array, da.Array]]:
-        views = (table.views[name] for name in names)
-        return [
-            (expand(rows, lazy, basis.kernel.size), _weights_in(rows, table.weights))
-            for rows, lazy, basis in zip(views, bases, choice.bases, strict=True)
-        ]
+    def expanded(table: Table) -> list[da.Array]:
+        views = zip(names, bases, choice.bases, strict=True)
+        return [expand(table.views[name], lazy, basis.kernel.size) for name, lazy, basis in views]
+
+    def rows(table: Table) -> list[da.Array]:
+        return [table.views[name] for name in names]
 
     overlap = None
     if any(term.penalties.agreement for term in choice.terms):
-        overlap = sum_over_chunks(_overlap, [weights for _, weights in expansions(sample())])
-    expanded, weights = zip(*expansions(sample()), strict=True)
-    total = sum_over_chunks(_moments, [*expanded, *weights], delayed(_shifts)(lazy_choice), overlap)
-    seed_sums = [sum_over_chunks(moments.seed_sum_of, pair) for pair in expansions(seeds())]
+        table = sample()
+        overlap = sum_over_chunks(_overlap, [*rows(table), table.weights])
+    table = sample()
+    arrays = [*expanded(table), *rows(table), table.weights]
+    total = sum_over_chunks(_moments, arrays, delayed(_shifts)(lazy_choice), overlap)
+    table = seeds()
+    pairs = zip(expanded(table), rows(table), strict=True)
+    seed_sums = [sum_over_chunks(_seed_sum, [*pair, table.weights]) for pair in pairs]
     problem: Delayed = delayed(_problem)(total, seed_sums, lazy_choice)
     return problem
-
-
-def _weights_in(view: da.Array, weights: da.Array) -> da.Array:
-    return map_blocks(_where_present, [view, weights], view.chunks[:1], np.empty(0))
-
-
-def _where_present(rows: Rows, weights: Array) -> Array:
-    return np.asarray(weights * present(rows))
 
 
 def _basis(choice: Choice, number: int) -> Basis:
@@ -67,14 +62,23 @@ def _shifts(choice: Choice) -> list[Array]:
     return [moments.shift_of(gram) for gram in choice.form.grams]
 
 
-def _overlap(*weights: Array) -> Array:
-    return moments.overlap_of(weights)
+def _overlap(*arguments: Any) -> Array:
+    *views, weights = arguments
+    return moments.overlap_of([weights * present(rows) for rows in views])
 
 
 def _moments(*arguments: Any) -> moments.Moments:
-    """Takes each view's expansion, each view's weights, the shifts and the overlap."""
-    *blocks, shifts, overlap = arguments
-    return moments.moments_of(blocks[: len(shifts)], blocks[len(shifts) :], shifts, overlap)
+    """Takes each view's expansion, each view's rows, the weights, the shifts and the overlap.
+
+    Weights are masked here: as arrays of their own, they would keep Dask from fusing the reads.
+    """
+    *blocks, weights, shifts, overlap = arguments
+    masked = [weights * present(rows) for rows in blocks[len(shifts) :]]
+    return moments.moments_of(blocks[: len(shifts)], masked, shifts, overlap)
+
+
+def _seed_sum(expansion: Array, rows: Rows, weights: Array) -> Array:
+    return moments.seed_sum_of(expansion, weights * present(rows))
 
 
 def _problem(total: moments.Moments, seed_sums: Sequence[Array], choice: Choice) -> Problem:

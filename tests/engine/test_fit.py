@@ -222,7 +222,7 @@ def test_each_chunk_has_one_task_for_its_moments_and_no_expansion_is_kept(
         dpu.fit(site.corpus, site.seeds, tmp_path, client=client)
     names = [str(task["key"]) for task in stream.data]
     assert sum("moments" in name for name in names) == 11  # 170 x 3 + 90 rows, in chunks of 60
-    assert not [name for name in names if name.startswith("('expand")]
+    assert not [name for name in names if name.startswith(("('expand", "('read_view"))]
 
 
 def test_sums_are_taken_in_a_tree():
