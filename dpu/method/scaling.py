@@ -42,13 +42,13 @@ class TfIdf(SendsFieldsOnly):
 
     @classmethod
     def of(cls, counts: sparse.csr_array) -> Self:
-        terms, frequency = np.unique(counts.indices, return_counts=True)
-        return cls(counts.shape[1], int(present(counts).sum()), terms, frequency)
+        dim = counts.shape[1]
+        return cls(dim, int(present(counts).sum()), *_tally(counts.indices, None, dim))
 
     def __add__(self, other: Self) -> Self:
-        terms, where = np.unique(np.concatenate([self.terms, other.terms]), return_inverse=True)
-        frequency = np.bincount(where, np.concatenate([self.rows_with_term, other.rows_with_term]))
-        return type(self)(self.dim, self.rows + other.rows, terms, frequency.astype(np.int64))
+        terms = np.concatenate([self.terms, other.terms])
+        frequency = np.concatenate([self.rows_with_term, other.rows_with_term])
+        return type(self)(self.dim, self.rows + other.rows, *_tally(terms, frequency, self.dim))
 
     @cached_property
     def _idf(self) -> Array:
@@ -63,6 +63,16 @@ class TfIdf(SendsFieldsOnly):
     def beside(self, weights: Array) -> Array:
         """Each feature's IDF and weight in one word, so that `tfidf_dot` fetches both at once."""
         return np.column_stack([self._idf, weights]).astype(np.float32).view(np.uint64).ravel()
+
+
+def _tally(terms: Array, weights: Array | None, dim: int) -> tuple[Array, Array]:
+    """The distinct terms in order, and the sums of their weights, which are whole and above 0."""
+    if 16 * len(terms) < dim:
+        distinct, where = np.unique(terms, return_inverse=True)
+        return distinct, np.bincount(where, weights).astype(np.int64)
+    sums = np.bincount(terms, weights)  # Ten times as fast as sorting, on a chunk of text.
+    distinct = np.flatnonzero(sums > 0)
+    return distinct.astype(terms.dtype), sums[distinct].astype(np.int64)
 
 
 def tfidf_dot(counts: sparse.csr_array, table: Array) -> Array:
