@@ -40,6 +40,7 @@ def rehearse(bench: Bench, report: Report) -> None:
     pages = 10**7 if report.is_quick else 10**9
     sources, seeds = bench.sources("warc", _REAL_PAGES), bench.seeds(_REAL_PAGES)
     folder = bench.fresh("billion")
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of the parts before.
     with bench.cluster() as on, Client(on.address, set_as_default=False) as client:
         real = Recording(client)
         dpu.ingest(sources, folder / "real", client=real)

@@ -1,7 +1,8 @@
 """A large corpus with text and a dense view, on a scheduler of its own and two workers of 2 GB.
 
 Its sources are generated, ingested and deleted a batch at a time. The small corpus that it is
-compared with is its first batch, ranked before the second arrives.
+compared with is its first batch, ranked before the second arrives. Each command gets a new cluster:
+in an old one, reading the corpus pushes idle libraries out of memory, which would hide growth.
 """
 
 import json
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import Measured, Running
+from benchmarks.commands import Measured
 from benchmarks.speed.bench import Bench, bytes_in, dpu
 from benchmarks.speed.checks import Scored, check_ranking
 from benchmarks.speed.data import files, planted
@@ -45,10 +46,9 @@ def growth(bench: Bench, report: Report) -> None:
 
 def all_rows(bench: Bench, report: Report) -> None:
     made, pages = built(bench, report), bench.sizes.batch * bench.sizes.batches
-    with bench.cluster() as on:
-        # Times and memory are compared only between runs of the same code.
-        usual = made.large if made.dpu == code_version() else _rank(bench, "default", on)
-        whole = _rank(bench, "all-rows", on, "--sample", "all")
+    # Times and memory are compared only between runs of the same code.
+    usual = made.large if made.dpu == code_version() else _rank(bench, "default")
+    whole = _rank(bench, "all-rows", "--sample", "all")
     runs, scored = {"the default sample": usual, "all rows": whole}, []
     for label, run in runs.items():
         report.run(label, run, pages)
@@ -77,17 +77,17 @@ def built(bench: Bench, report: Report) -> Built:
 
 def _build(bench: Bench, report: Report) -> Built:
     folder, batch, ingests = bench.fresh("large"), bench.sizes.batch, []
-    with bench.cluster() as on:
-        for number in range(bench.sizes.batches):
-            sources, start = folder / f"batch-{number}", number * batch
-            files.write("parquet", sources, bench.real, range(start, start + batch))
-            flags = ("--corpus", _corpus(bench), "--vector", files.VECTOR)
+    for number in range(bench.sizes.batches):
+        sources, start = folder / f"batch-{number}", number * batch
+        files.write("parquet", sources, bench.real, range(start, start + batch))
+        flags = ("--corpus", _corpus(bench), "--vector", files.VECTOR)
+        with bench.cluster() as on:
             ingests.append(dpu("ingest", sources, *flags, reading=sources, on=on))
-            report.run(f"dpu ingest, batch {number + 1}", ingests[-1], batch)
-            shutil.rmtree(sources)
-            if number == 0:
-                report.run("dpu rank, small", small := _rank(bench, "small", on), batch)
-        report.run("dpu rank, large", large := _rank(bench, "large", on), start + batch)
+        report.run(f"dpu ingest, batch {number + 1}", ingests[-1], batch)
+        shutil.rmtree(sources)
+        if number == 0:
+            report.run("dpu rank, small", small := _rank(bench, "small"), batch)
+    report.run("dpu rank, large", large := _rank(bench, "large"), start + batch)
     made = Built(ingests, small, large, code_version())
     (folder / "built.json").write_text(json.dumps(asdict(made)))
     return made
@@ -97,10 +97,11 @@ def _corpus(bench: Bench) -> Path:
     return bench.folder / "large" / "corpus"
 
 
-def _rank(bench: Bench, name: str, on: Running, *flags: str) -> Measured:
+def _rank(bench: Bench, name: str, *flags: str) -> Measured:
     corpus, seeds = _corpus(bench), bench.seeds(bench.sizes.batch)
     out = bench.fresh(f"large/{name}") / "ranked"
-    return dpu("rank", corpus, "--seeds", seeds, "--out", out, *flags, reading=corpus, on=on)
+    with bench.cluster() as on:
+        return dpu("rank", corpus, "--seeds", seeds, "--out", out, *flags, reading=corpus, on=on)
 
 
 def _check(bench: Bench, report: Report, label: str, run: Measured, pages: int) -> Scored:
