@@ -7,8 +7,8 @@ COPY dpu /src/dpu
 RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 RUN useradd --uid 10001 --user-group --no-create-home dpu && install -d -o dpu -g dpu /data
 
-# The settings of dpu's local cluster, which dpu/engine/{local,forking}.py explain. The first three cannot be
-# given as DASK_* variables, whose names Dask turns to lower case.
+# The settings of dpu's local cluster, which dpu/engine/{local,forking}.py explain. The first
+# three cannot be given as DASK_* variables, whose names Dask turns to lower case.
 ENV MALLOC_TRIM_THRESHOLD_=134217728 \
     MALLOC_MMAP_THRESHOLD_=33554432 \
     ARROW_DEFAULT_MEMORY_POOL=system \
