@@ -84,7 +84,7 @@ def _restored(pair: tuple[Segment, Segment]) -> int:
 
 def _send_ids(numbered: tuple[int, Segment], contest: Contest, by_id: Shuffle) -> None:
     number, segment = numbered
-    rows = np.union1d(segment.live(), segment.reserved())
+    rows = segment.live_or_reserved()
     is_current = contest.is_current(number, segment, rows) | (not contest.mirror)
     ids, is_page = segment.column("id_hash", rows), not segment.is_vacated
     content = segment.column("content_hash", rows) if is_page else ids
@@ -99,7 +99,7 @@ def _send_ids(numbered: tuple[int, Segment], contest: Contest, by_id: Shuffle) -
         segment.column("record_hash" if is_page else "moved_to", rows),
         np.full(len(rows), number, np.int32),
         rows.astype(np.int32),
-        np.isin(rows, segment.live()),
+        ~np.isin(rows, segment.reserved()),
     )
     table = pa.table(list(values), names=(*_PRECEDENCE, "is_live"))
     by_id.write(number, table, ids[:, 1] % by_id.buckets)
@@ -138,7 +138,7 @@ def _mask(numbered: tuple[int, Segment], contest: Contest, losers: Shuffle) -> S
     live, reserved = segment.live(), segment.reserved()
     lost = np.sort(losers.read(number)["row"].to_numpy())
     if contest.mirror:
-        rows = np.union1d(live, reserved)
+        rows = segment.live_or_reserved()
         live = rows[contest.is_current(number, segment, rows)]
         reserved = np.intersect1d(live, lost)
     else:

@@ -100,7 +100,7 @@ def _send(writer: int, keys: Array, items: Array, to: Shuffle) -> None:
 
 def _send_stored(numbered: tuple[int, Segment], below: tuple[str, ...], to: Shuffle) -> None:
     number, segment = numbered
-    used = np.unique(segment.column("source", np.union1d(segment.live(), segment.reserved())))
+    used = np.unique(segment.column("source", segment.live_or_reserved()))
     parts = (segment.strings(name, used.astype(np.int64)).to_pylist() for name in SOURCE_STRINGS)
     files = zip(*parts, strict=True)
     keys = np.array([origin_key(*f) if f[0].startswith(below) else 0 for f in files], np.uint64)

@@ -49,6 +49,11 @@ class Segment:
             return np.arange(0)
         return np.flatnonzero(self._layer(self.entry.mask).array("reserved"))
 
+    def live_or_reserved(self) -> Array:
+        is_either = np.zeros(self.entry.rows, bool)  # `np.union1d` takes a hundred times as long.
+        is_either[self.live()] = is_either[self.reserved()] = True
+        return np.flatnonzero(is_either)
+
     def rows_with(self, id_hashes: Array) -> Array:
         """The live rows that have any of these, (n, 2)."""
         stored = self.column("id_hash", live := self.live())

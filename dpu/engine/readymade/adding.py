@@ -178,7 +178,7 @@ class _Layer:
 
     def _compare(self, segment: Segment, values: Rows) -> tuple[bool, int]:
         live, is_same, lost = segment.live(), True, 0
-        rows = np.union1d(live, segment.reserved())  # A reserved row may return.
+        rows = segment.live_or_reserved()  # A reserved row may return.
         for start in range(0, len(rows), _COMPARED_ROWS):
             some = rows[start : start + _COMPARED_ROWS]
             old, new = segment.stored_view(self.name, self.view, some), values[some]
