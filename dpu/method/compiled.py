@@ -17,7 +17,12 @@ def compiled(loop: Loop) -> Loop:
 
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
     """
-    jit = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    jit = numba.njit(
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"},
+        forceinline=True,  # A call would count references to each array that it passes.
+    )
     dispatcher = jit(loop)
     with suppress(RuntimeError):  # No folder is writable, as in some containers: compile each time.
         dispatcher.enable_caching()
