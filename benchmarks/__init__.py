@@ -1,1 +1,1 @@
-"""Benchmarks, each run with `python -m benchmarks.NAME`. See docs/benchmarks.md."""
+"""Benchmarks, each run with `python -m benchmarks.NAME`. See docs/{benchmarks,speed}.md."""
