@@ -58,7 +58,8 @@ def test_a_nightly_ranking_from_clicks(client):
 
 def test_using_dpu_from_python(client):
     own = 'Client(threads_per_worker=1, dashboard_address="127.0.0.1:0")'
-    reader = Reader(client.scheduler.address, {own: "client"}, {"client": client})
+    shared = {own: "client", "client.close()": ""}
+    reader = Reader(client.scheduler.address, shared, {"client": client})
     page = blocks("docs/guides/python.md")
     assert any(own in text for _, text in page)
     for block in page:
