@@ -37,6 +37,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or all")
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--repeats", type=int, help="of each timed run; default: 3, or 1 if quick")
     work = Path(tempfile.gettempdir(), "dpu-speed")
     parser.add_argument("--work", type=Path, default=work, help="keeps data and results (45 GB)")
     add_real_flags(parser)
@@ -47,7 +48,8 @@ def main() -> int:
     real.check()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Every process inherits it.
     folder = real.work / ("quick" if options.quick else "full")
-    bench = Bench(real, folder, QUICK if options.quick else FULL)
+    sizes, repeats = (QUICK, 1) if options.quick else (FULL, 3)
+    bench = Bench(real, folder, sizes, options.repeats or repeats)
     bench.warm_up()
     reports = [_run(name, bench, options.quick) for name in options.parts or PARTS]
     print("\n" + "\n".join(f"{report.part}: {report.outcome}" for report in reports))

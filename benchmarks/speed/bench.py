@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -67,6 +67,20 @@ class Bench:
     real: Real
     folder: Path
     sizes: Sizes
+    repeats: int
+
+    def alternate(self, runs: Mapping[str, Callable[[], Measured]]) -> dict[str, Measured]:
+        """Run each in turn, `repeats` times over, and return each one's run of median time.
+
+        The host's speed drifts, and this gives all of them the same share of its slow minutes.
+        """
+        turns = [{name: run() for name, run in runs.items()} for _ in range(self.repeats)]
+        medians = {}
+        for name in runs:
+            ordered = sorted((turn[name] for turn in turns), key=lambda run: run.seconds)
+            print(f"    {name}: {', '.join(f'{it.seconds:.2f}' for it in ordered)} s", flush=True)
+            medians[name] = ordered[len(ordered) // 2]
+        return medians
 
     def fresh(self, name: str) -> Path:
         """An empty folder."""
