@@ -5,9 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from distributed import Client, get_worker
+
+from dpu.engine.runtime.compiling import COMPILING_TOPIC, call_for_help
 
 log = logging.getLogger("dpu")
 _PAGES_TOPIC = "dpu-pages"
@@ -42,7 +45,11 @@ class Progress:
         """Time a step and follow its workers' events. Yields a function that counts a task done."""
         self.step, self._tasks, self._done, self._pages = step, tasks, 0, 0
         started = time.monotonic()
-        handlers = {_PAGES_TOPIC: self._count_pages, _WORKERS_TOPIC: self._warn_of_dead_worker}
+        handlers: dict[str, Callable[[Any], None]] = {
+            _PAGES_TOPIC: self._count_pages,
+            _WORKERS_TOPIC: self._warn_of_dead_worker,
+            COMPILING_TOPIC: partial(call_for_help, client),
+        }
         for topic, handler in handlers.items():
             client.subscribe_topic(topic, handler)
         try:

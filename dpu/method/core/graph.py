@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import Matrix, Vector, compiled, frozen
 from dpu.method.core.kernels import Kernel, squared_norms
 from dpu.method.core.rows import Array, present
 from dpu.method.core.sample import ViewSample
@@ -61,7 +61,9 @@ def roughness(expansion: Array, is_node: Array, edges: Array) -> Array:
 
 
 @compiled
-def _nearest(products: Array, norms: Array, first: int, count: int, is_dense: bool) -> Array:
+def _nearest(
+    products: Matrix[np.float32], norms: Vector[np.float32], first: int, count: int, is_dense: bool
+) -> Array:
     found = np.full((len(products), count), -1)
     distances = np.empty(count, np.float32)
     for row in range(len(products)):

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import Matrix, OutMatrix, Vector, compiled, frozen, in_place
 from dpu.method.core.rows import Array, Rows, present
 from dpu.method.core.scaling import PickledWithoutCaches, Scaling
 
@@ -182,8 +182,13 @@ def squared_norms(rows: Rows) -> Array:
     return np.asarray(np.diff(running[rows.indptr]))
 
 
-@compiled
-def _to_exponents(tile: Array, row_norms: Array, centre_norms: Array, gamma: np.float32) -> None:
+@in_place
+def _to_exponents(
+    tile: OutMatrix[np.float32],
+    row_norms: Vector[np.float32],
+    centre_norms: Vector[np.float32],
+    gamma: np.float32,
+) -> None:
     lowest, zero, two = np.float32(_LOWEST_EXPONENT), np.float32(0), np.float32(2)
     for row in range(tile.shape[0]):
         norm = row_norms[row]
@@ -193,7 +198,7 @@ def _to_exponents(tile: Array, row_norms: Array, centre_norms: Array, gamma: np.
 
 
 @compiled
-def _dense_dot(rows: Array, weights: Array) -> Array:
+def _dense_dot(rows: Matrix[np.float32], weights: Vector[np.float64]) -> Array:
     sums = np.empty(len(rows))
     for row in range(len(rows)):
         total = 0.0
@@ -205,7 +210,12 @@ def _dense_dot(rows: Array, weights: Array) -> Array:
 
 # Inner indices are unsigned: Numba tests a signed one for wrap-around at each use.
 @compiled
-def _split_terms(data: Array, indices: Array, indptr: Array, slots: Array) -> tuple[_Csr, _Csr]:
+def _split_terms(
+    data: Vector[np.float32],
+    indices: Vector[np.int32],
+    indptr: Vector[np.int32],
+    slots: Vector[np.int32],
+) -> tuple[_Csr, _Csr]:
     """Split the rows' terms into frequent and other. With no branch, the cache misses overlap."""
     room = indptr[-1] - indptr[0] + 1
     weights, terms = np.empty((2, room), np.float32), np.empty((2, room), np.uint32)
@@ -222,8 +232,14 @@ def _split_terms(data: Array, indices: Array, indptr: Array, slots: Array) -> tu
     return (weights[0], terms[0], ends[0]), (weights[1], terms[1], ends[1])
 
 
-@compiled
-def _sum_dense_rows(weights: Array, terms: Array, ends: Array, dense: Array, out: Array) -> None:
+@in_place
+def _sum_dense_rows(
+    weights: Vector[np.float32],
+    terms: Vector[np.uint32],
+    ends: Vector[np.int64],
+    dense: Matrix[np.float32],
+    out: OutMatrix[np.float32],
+) -> None:
     for row in range(len(out)):
         total, start, stop = out[row], ends[row], ends[row + 1]
         total[:] = 0
@@ -242,15 +258,15 @@ def _sum_dense_rows(weights: Array, terms: Array, ends: Array, dense: Array, out
                 total[j] += wa * dense[a, j]
 
 
-@compiled
+@in_place
 def _add_postings(
-    weights: Array,
-    terms: Array,
-    ends: Array,
-    starts: Array,
-    centres: Array,
-    values: Array,
-    out: Array,
+    weights: Vector[np.float32],
+    terms: Vector[np.uint32],
+    ends: Vector[np.int64],
+    starts: Vector[np.uint32],
+    centres: Vector[np.uint32],
+    values: Vector[np.float32],
+    out: OutMatrix[np.float32],
 ) -> None:
     for row in range(len(out)):
         total = out[row]
@@ -261,7 +277,12 @@ def _add_postings(
 
 
 @compiled
-def _sparse_dot(data: Array, indices: Array, indptr: Array, weights: Array) -> Array:
+def _sparse_dot(
+    data: Vector[np.float32],
+    indices: Vector[np.int32],
+    indptr: Vector[np.int32],
+    weights: Vector[np.float32],
+) -> Array:
     sums = np.empty(len(indptr) - 1)
     for row in range(len(sums)):
         total = 0.0

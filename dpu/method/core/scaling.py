@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from dpu.errors import InputError
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import Matrix, Vector, compiled, frozen
 from dpu.method.core.rows import Array, Rows, csr, present
 
 # Standardised values are clipped, so one wild row cannot dominate the covariance or the ranking.
@@ -137,16 +137,19 @@ def _divisor(squares: float, tilt: float) -> float:
 
 @compiled
 def _tfidf_dot(
-    counts: Array,
-    indices: Array,
-    indptr: Array,
-    sublinear: Array,
+    counts: Vector[np.uint16],
+    indices: Vector[np.int32],
+    indptr: Vector[np.int32],
+    sublinear: Vector[np.float32],
     padding: float,
     tilt: float,
-    table: Array,
+    table: Vector[np.uint64],
 ) -> Array:
-    sums, zero, one = np.zeros(len(indptr) - 1), np.uint64(0), np.uint64(1)
-    fetched = np.empty(np.diff(indptr).max() if len(sums) else 0, np.uint64)
+    sums, zero, one = np.empty(len(indptr) - 1), np.uint64(0), np.uint64(1)
+    longest = 0
+    for row in range(len(sums)):
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    fetched = np.empty(longest, np.uint64)
     pairs = fetched.view(np.float32)
     for row in range(len(sums)):
         start, size = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
@@ -163,13 +166,13 @@ def _tfidf_dot(
 
 @compiled
 def _tfidf(
-    counts: Array,
-    indices: Array,
-    indptr: Array,
-    sublinear: Array,
+    counts: Vector[np.uint16],
+    indices: Vector[np.int32],
+    indptr: Vector[np.int32],
+    sublinear: Vector[np.float32],
     padding: float,
     tilt: float,
-    idf: Array,
+    idf: Vector[np.float32],
 ) -> Array:
     values = np.empty(len(counts), np.float32)
     for row in range(len(indptr) - 1):
@@ -245,7 +248,9 @@ def _local_whitening(rows: Array) -> Array:
 
 
 @compiled
-def _standardise(vectors: Array, mean: Array, shrink: Array, limit: float) -> Array:
+def _standardise(
+    vectors: Matrix[np.float32], mean: Vector[np.float64], shrink: Vector[np.float64], limit: float
+) -> Array:
     scaled = np.empty(vectors.shape, np.float32)
     for row in range(len(vectors)):
         if np.isnan(vectors[row, 0]):
