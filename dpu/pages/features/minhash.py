@@ -10,6 +10,7 @@ hashes with a chance of their Jaccard similarity. A signature has two parts:
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def _signatures(
 ) -> Array:
     rows = len(offsets) - 1
     out = np.zeros((rows, BANDS + SKETCH_WORDS), np.uint64)
-    terms = np.empty((np.diff(offsets).max() if rows else 0) // 2 + 2, np.uint64)
+    terms = np.empty((3, (np.diff(offsets).max() if rows else 0) // 2 + 2), np.uint64)
     # Each hash function is a * x + b in 32 bits, which vectorises.
     slopes, intercepts = np.empty(_HASHES, np.uint32), np.empty(_HASHES, np.uint32)
     minima = np.empty(_HASHES, np.uint32)
@@ -54,16 +55,15 @@ def _signatures(
         drawn = _mix(np.uint64(at + 1))
         slopes[at], intercepts[at] = drawn | np.uint64(1), drawn >> np.uint64(32)
     for row in range(rows):
-        count = hash_terms(
-            text[offsets[row] : offsets[row + 1]], kinds, multipliers, addends, terms
-        )
+        first, end = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        count: Any = np.int64(hash_terms(text, first, end, kinds, multipliers, addends, terms))
         if not count:
             continue
         minima[:] = 2**32 - 1
         for start in range(max(count - SHINGLE_TERMS + 1, 1)):
             shingle = np.uint64(0)
             for term in range(start, min(start + SHINGLE_TERMS, count)):
-                shingle = _mix(shingle + terms[term])
+                shingle = _mix(shingle + terms[0, term])
             short = np.uint32(shingle)
             for at in range(_HASHES):
                 minima[at] = min(minima[at], np.uint32(slopes[at] * short + intercepts[at]))

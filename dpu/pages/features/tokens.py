@@ -9,21 +9,25 @@ A term's hash is a polynomial in its folded characters. A character that folds t
 `words_in_buckets` goes back from buckets to words, for explanations.
 """
 
+import copy
 import re
+import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
-from functools import cache
-from itertools import islice, pairwise
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate, islice, pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dpu.method.core.compiled import compiled, frozen
-from dpu.method.core.rows import Array, csr
+from dpu.method.core.compiled import compiled, frozen, in_place
+from dpu.method.core.rows import Array
 from dpu.pages import urls
 from dpu.pages.columns import pack_texts, text_buffers
 from dpu.pages.page import utf8
+from dpu.pages.simd import BLOCK_BYTES, between, load_block, load_word, lowest_bit
 
 _SEPARATOR, _LETTER, _MARK, _UNSPACED = range(4)
 _BASE = 0x9E3779B97F4A7C15
@@ -48,8 +52,12 @@ _UNSPACED_RANGES = (
 _INVISIBLE = (0x00AD, 0x200C, 0x200D, 0x2060, *range(0xFE00, 0xFE10))
 
 MAX_COUNT = 2**16 - 1
-# The base is odd, so the lowest bit tells a letter or digit. Anything else resets the hash.
-_ASCII_MULTIPLIERS = np.array([_BASE * chr(byte).isalnum() for byte in range(128)], np.uint64)
+_USUAL_ROOM = 2**22  # terms in one call
+_POWERS = np.array([_BASE**power % 2**64 for power in reversed(range(8))], np.uint64)
+_BASE_TO_THE_EIGHTH = np.uint64(_BASE**8 % 2**64)
+# By a word's length: which of the 16 bytes that end with it are its own, as two integers.
+_OWN_BYTES = np.array([[0] * (16 - length) + [255] * length for length in range(16)], np.uint8)
+_HEAD_MASKS, _TAIL_MASKS = _OWN_BYTES.view(np.uint64).T.copy()
 
 _TERMS_PER_BATCH = 2**16  # A long page in Chinese has millions of distinct terms.
 # These match the kinds of a text's characters, written as one byte each.
@@ -65,38 +73,70 @@ _SHAPE_BYTES = 32  # for the terms of an address's shape
 
 def count_terms(texts: Sequence[bytes], dim: int) -> sparse.csr_array:
     """Count each text's terms in `dim` buckets, a power of two. Rows are in order of first use."""
-    return count_joined_terms(*text_buffers(pack_texts(texts)), dim)
+    offsets = np.array([0, *accumulate(map(len, texts))], np.int64)
+    return count_joined_terms(np.frombuffer(b"".join(texts), np.uint8), offsets, dim)
 
 
 def count_joined_terms(text: Array, offsets: Array, dim: int) -> sparse.csr_array:
     """Like `count_terms`, for texts that are laid end to end."""
+    room = len(text) // 2 + len(offsets) + 1  # A term takes two bytes, counting what ends it.
+    is_usual = room <= _USUAL_ROOM and dim <= _USUAL_ROOM
+    seen, terms, counts, indices = _THREAD.workspace if is_usual else _workspace(max(room, dim))
     text, offsets = frozen(text, np.uint8), frozen(offsets, np.int64)
-    counts, indices, indptr = _count_terms(text, offsets, *character_tables(), dim)
-    return csr(counts, indices, indptr, dim)
+    indptr, tables = np.zeros(len(offsets), np.int32), character_tables()
+    filled = _count_terms(text, offsets, *tables, seen[:dim], terms, counts, indices, indptr)
+    # SciPy's constructor takes ten times as long as hashing a page.
+    rows = copy.copy(_no_terms(len(offsets) - 1, dim))
+    rows.data, rows.indices, rows.indptr = counts[:filled].copy(), indices[:filled].copy(), indptr
+    return rows
 
 
-@compiled
-def _count_terms(
-    text: Array, offsets: Array, kinds: Array, multipliers: Array, addends: Array, dim: int
-) -> tuple[Array, Array, Array]:
-    rows = len(offsets) - 1
-    # A term takes two bytes or more, counting what ends it. Untouched memory costs nothing.
-    room = len(text) // 2 + rows + 1
+def _workspace(room: int) -> tuple[Array, Array, Array, Array]:
+    """Make the arrays that `_count_terms` works in. Only the pages that it touches cost memory."""
     counts, indices = np.empty(room, np.uint16), np.empty(room, np.int32)
-    indptr = np.zeros(rows + 1, np.int64)
-    hashes = np.empty((np.diff(offsets).max() if rows else 0) // 2 + 2, np.uint64)
-    seen = np.zeros(dim, np.uint16)  # the counts of this row
-    mask, filled = np.uint64(dim - 1), np.uint64(0)
-    for row in range(rows):
-        found = hash_terms(
-            text[offsets[row] : offsets[row + 1]], kinds, multipliers, addends, hashes
-        )
+    return np.zeros(room, np.uint16), np.empty((3, room), np.uint64), counts, indices
+
+
+class _ThreadState(threading.local):
+    """A thread keeps its workspace, since clearing one takes as long as hashing ten pages."""
+
+    @cached_property
+    def workspace(self) -> tuple[Array, Array, Array, Array]:
+        return _workspace(_USUAL_ROOM)
+
+
+_THREAD = _ThreadState()
+
+
+@lru_cache(maxsize=2)
+def _no_terms(rows: int, dim: int) -> sparse.csr_array:
+    return sparse.csr_array((rows, dim), dtype=np.uint16)
+
+
+@in_place
+def _count_terms(
+    text: Array,
+    offsets: Array,
+    kinds: Array,
+    multipliers: Array,
+    addends: Array,
+    seen: Array,
+    terms: Array,
+    counts: Array,
+    indices: Array,
+    indptr: Array,
+) -> int:
+    """Fill the last three arrays, and return the number of entries. `seen` has a row's counts."""
+    mask, filled, hashes = np.uint64(len(seen) - 1), np.uint64(0), terms[0]
+    for row in range(len(offsets) - 1):
+        start, end = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        found = hash_terms(text, start, end, kinds, multipliers, addends, terms)
         for term in range(found):  # A loop of its own, so that it vectorises.
             value = hashes[term]
             value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
             value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
             hashes[term] = (value >> np.uint64(32)) & mask
-        start = filled
+        first = filled
         for term in range(found):
             # Written without a branch: whether a word is new to a page cannot be predicted.
             bucket = hashes[term]
@@ -104,31 +144,91 @@ def _count_terms(
             indices[filled] = bucket
             filled += np.uint64(count == 0)
             seen[bucket] = count + (count < MAX_COUNT)
-        for at in range(start, filled):
+        for at in range(first, filled):
             bucket = np.uint64(indices[at])
             counts[at], seen[bucket] = seen[bucket], 0
         indptr[row + 1] = filled
-    return counts[:filled].copy(), indices[:filled].copy(), indptr
+    return int(filled)
 
 
-@compiled
-def hash_terms(text: Array, kinds: Array, multipliers: Array, addends: Array, out: Array) -> int:
-    """Write the hash of each term of one text to `out`, and return how many there are."""
-    zero, one = np.uint64(0), np.uint64(1)
-    at, end, found, word = zero, np.uint64(len(text)), zero, zero
+@in_place
+def hash_terms(
+    text: Array,
+    at: np.uint64,
+    end: np.uint64,
+    kinds: Array,
+    multipliers: Array,
+    addends: Array,
+    out: Array,
+) -> np.uint64:
+    """Write the hash of each term in a stretch of text to `out[0]`, and return their number.
+
+    The other two rows of `out` are scratch space. Masks show where the words of a block lie, and
+    their letters are gathered, to be hashed many words at a time. What lies between two ASCII
+    separators is hard, and is decoded, if it is not ASCII or has 16 bytes or more.
+    """
+    zero, one, eight, size = np.uint64(0), np.uint64(1), np.uint64(8), np.uint64(BLOCK_BYTES)
+    hashes, heads, owners = out[0], out[1], out[2]
+    found = hashed = long_words = zero
     while at < end:
-        # This has no branch on where words end, which is what makes ASCII fast.
-        was_inside = np.uint64(word != zero)
-        while at < end and text[at] < 128:
-            multiplier = _ASCII_MULTIPLIERS[text[at]]
-            is_inside = multiplier & one
-            out[found] = word
-            found += was_inside & ~is_inside
-            word, was_inside = word * multiplier + addends[text[at]], is_inside
-            at += one
-        if at == end:
-            break
-        kind, multiplier, addend, after = _decode(text, at, kinds, multipliers, addends)
+        block = load_block(text, at)
+        hard = between(block, 128, 255)
+        inside = between(block, _ZERO, _NINE) | between(block, 65, 90) | between(block, 97, 122)
+        inside |= hard
+        if end - at < size:
+            inside &= (one << (end - at)) - one
+        long = inside
+        for shift in (1, 2, 4, 8):
+            long &= long >> np.uint64(shift)
+        hard = hard | long if at >= eight + eight else inside  # Loads reach 16 bytes back.
+        starts, stops = inside & ~(inside << one), ~inside & (inside << one)
+        stops &= hard ^ (hard - one)  # those up to the first hard byte
+        while stops:
+            stop = lowest_bit(stops)
+            length, tail = stop - lowest_bit(starts), at + stop - eight
+            hashes[found] = load_word(text, tail) & _TAIL_MASKS[length]
+            heads[long_words] = load_word(text, tail - eight) & _HEAD_MASKS[length]
+            owners[long_words] = found
+            long_words += np.uint64(length > eight)
+            found, starts, stops = found + one, starts & (starts - one), stops & (stops - one)
+        at += lowest_bit(starts)  # The next block starts with the word that this one cuts.
+        if starts and hard:
+            _hash_eights(hashes[hashed:found])
+            at, found = _hash_characters(text, at, end, kinds, multipliers, addends, hashes, found)
+            hashed = found
+    _hash_eights(hashes[hashed:found])
+    _hash_eights(heads[:long_words])
+    for word in range(long_words):
+        hashes[owners[word]] += heads[word] * _BASE_TO_THE_EIGHTH
+    return found
+
+
+@in_place
+def _hash_eights(words: Array) -> None:
+    """Turn up to eight letters or digits each, after zeros, into their hash. This vectorises."""
+    for at in range(len(words)):
+        letters, value = words[at], np.uint64(0)
+        letters |= (letters & np.uint64(0x4040404040404040)) >> np.uint64(1)  # lower case
+        for place in range(8):
+            value += (letters >> np.uint64(8 * place) & np.uint64(0xFF)) * _POWERS[place]
+        words[at] = value
+
+
+@in_place
+def _hash_characters(
+    text: Array,
+    at: np.uint64,
+    end: np.uint64,
+    kinds: Array,
+    multipliers: Array,
+    addends: Array,
+    out: Array,
+    found: np.uint64,
+) -> tuple[np.uint64, np.uint64]:
+    """Hash terms a character at a time, up to a separator that has ASCII after it."""
+    zero = word = np.uint64(0)
+    while at < end:
+        kind, multiplier, addend, after = _decode(text, at, end, kinds, multipliers, addends)
         if kind == _LETTER or (kind == _MARK and word != zero):
             word = word * multiplier + addend
         else:
@@ -136,16 +236,19 @@ def hash_terms(text: Array, kinds: Array, multipliers: Array, addends: Array, ou
             found += np.uint64(word != zero)
             word = zero
             if kind == _UNSPACED:
-                after, found = _hash_pairs(text, at, kinds, multipliers, addends, out, found)
+                after, found = _hash_pairs(text, at, end, kinds, multipliers, addends, out, found)
+            elif after < end and text[after] < 128:
+                return after, found
         at = after
     out[found] = word
-    return int(found + np.uint64(word != zero))
+    return at, found + np.uint64(word != zero)
 
 
-@compiled
+@in_place
 def _hash_pairs(
     text: Array,
     at: np.uint64,
+    end: np.uint64,
     kinds: Array,
     multipliers: Array,
     addends: Array,
@@ -155,16 +258,8 @@ def _hash_pairs(
     """Hash a run of unspaced characters, each with its marks. Return its end and the new count."""
     zero, one = np.uint64(0), np.uint64(1)
     single, pair, length = zero, zero, 0
-    two, three, end = np.uint64(2), np.uint64(3), np.uint64(len(text))
     while at < end:
-        # Nearly all of them take three bytes, and a call costs more than decoding those.
-        if text[at] >> 4 == 0xE and at + two < end:
-            high, middle = np.int64(text[at]) & 0x0F, np.int64(text[at + one]) & 0x3F
-            point = np.uint64(high << 12 | middle << 6 | np.int64(text[at + two]) & 0x3F)
-            kind, multiplier, addend = kinds[point], multipliers[point], addends[point]
-            after = at + three
-        else:
-            kind, multiplier, addend, after = _decode(text, at, kinds, multipliers, addends)
+        kind, multiplier, addend, after = _decode(text, at, end, kinds, multipliers, addends)
         if kind == _UNSPACED:
             out[found] = pair
             found += np.uint64(length > 1)
@@ -178,23 +273,27 @@ def _hash_pairs(
     return at, found + one
 
 
-@compiled
+@in_place
 def _decode(
-    text: Array, at: np.uint64, kinds: Array, multipliers: Array, addends: Array
+    text: Array, at: np.uint64, end: np.uint64, kinds: Array, multipliers: Array, addends: Array
 ) -> tuple[int, np.uint64, np.uint64, np.uint64]:
     """Decode one character: its kind, multiplier and addend, and where the next one starts."""
-    lead = np.int64(text[at])
-    size = 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
-    after = at + np.uint64(size)
-    if after > np.uint64(len(text)) or 0x80 <= lead < 0xC0:
-        return _SEPARATOR, np.uint64(1), np.uint64(0), at + np.uint64(1)
-    point = lead if size == 1 else lead & (0x7F >> size)
-    for position in range(at + np.uint64(1), after):
-        point = (point << 6) | (text[position] & 0x3F)
+    lead: Any = np.int64(text[at])
+    one, two, left = np.uint64(1), np.uint64(2), np.int64(end - at)
+    if lead < 0x80:
+        point, size = lead, 1
+    elif 0xC0 <= lead < 0xE0 and left >= 2:
+        point, size = (lead & 0x1F) << 6 | text[at + one] & 0x3F, 2
+    elif lead >= 0xE0 and left >= 3 + (lead >= 0xF0):
+        point, size = (lead & 0x0F) << 12 | (text[at + one] & 0x3F) << 6 | text[at + two] & 0x3F, 3
+        if lead >= 0xF0:
+            point, size = point << 6 | text[at + two + one] & 0x3F, 4
+    else:
+        point, size = 0, 1  # A stray byte separates, as NUL does.
+    index, after = np.uint64(point), at + np.uint64(size)
     if point < _TABLE_SIZE:
-        return kinds[point], multipliers[point], addends[point], after
-    kind = _UNSPACED if point < _IDEOGRAPHS_END else _SEPARATOR
-    return kind, np.uint64(_BASE), np.uint64(point), after
+        return kinds[index], multipliers[index], addends[index], after
+    return _UNSPACED if point < _IDEOGRAPHS_END else _SEPARATOR, np.uint64(_BASE), index, after
 
 
 def count_url_terms(addresses: Sequence[str | None], dim: int) -> sparse.csr_array:
@@ -299,7 +398,7 @@ def _write_url_terms(text: Array, offsets: Array, is_plain: Array) -> tuple[Arra
     return out[:at], ends
 
 
-@compiled
+@in_place
 def _write_terms_of_url(address: Array, out: Array, at: int) -> int:
     start = 0
     while start < len(address) and address[start] != _COLON:
@@ -324,7 +423,7 @@ def _write_terms_of_url(address: Array, out: Array, at: int) -> int:
     return _append(_QUERY, out, at) if query > 1 else at
 
 
-@compiled
+@in_place
 def _append(text: Array, out: Array, at: int) -> int:
     for index in range(len(text)):
         out[at + index] = text[index]

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpu.errors import InputError
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import frozen, in_place
 from dpu.method.core.rows import Array
 from dpu.pages.columns import PlainRecords, Texts, pack_texts, text_buffers, texts_from_buffers
 from dpu.pages.page import MAX_CHARACTERS, Outcome, to_vector, utf8
@@ -34,6 +34,7 @@ from dpu.pages.readers.fields import (
     pick_fields,
 )
 from dpu.pages.readers.files import SourceFile
+from dpu.pages.simd import append, between, load_block, lowest_bit, store_block
 
 # Stands in for the text. A parsed line has it in that field only if the right string was cut.
 PLACEHOLDER = f"text {secrets.token_hex(8)}"
@@ -108,6 +109,10 @@ def read_plain_records(
     return PlainRecords(files, positions, ids, urls, titles, contents, captured, vectors, datasets)
 
 
+def has_markup(record: Mapping[str, Any], fields: Fields, file: SourceFile) -> bool:
+    return bool(pick_fields(record, fields, file.path).get(fields.html))
+
+
 def _columns(
     records: Sequence[Mapping[str, Any]], shapes: list[tuple[str, ...]], fields: Fields, source: str
 ) -> dict[str, list[Any]]:
@@ -152,14 +157,13 @@ def cut_out_texts(
 
     The result is None unless every line has the key, with a valid string as its value.
     """
-    text, offsets, rest, ends = _cut_out_texts(
-        frozen(np.frombuffer(content, np.uint8), np.uint8),
-        frozen(starts, np.int64),
-        frozen(stops, np.int64),
-        frozen(np.frombuffer(utf8(f'"{key}"'), np.uint8), np.uint8),
-        frozen(np.frombuffer(PLACEHOLDER.encode(), np.uint8), np.uint8),
-    )
-    if len(offsets) <= len(starts):
+    rows, size = len(starts), int(stops[-1] - starts[0])
+    text, rest = np.empty(size, np.uint8), np.empty(size + rows * len(PLACEHOLDER), np.uint8)
+    offsets, ends = np.zeros(rows + 1, np.int64), np.zeros(rows + 1, np.int64)
+    given = (content, utf8(f'"{key}"'), PLACEHOLDER.encode())
+    lines, name, placeholder = (np.frombuffer(each, np.uint8) for each in given)
+    bounds = frozen(starts, np.int64), frozen(stops, np.int64)
+    if not _cut_out_texts(lines, name, placeholder, *bounds, text, offsets, rest, ends):
         return None
     texts = texts_from_buffers(text, offsets)
     try:
@@ -169,31 +173,32 @@ def cut_out_texts(
     return texts_from_buffers(rest, ends).to_pylist(), texts
 
 
-@compiled
+@in_place
 def _cut_out_texts(
-    lines: Array, starts: Array, stops: Array, key: Array, placeholder: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Write the texts and the remaining lines end to end, up to the first line that has no text."""
-    rows = len(starts)
-    text = np.empty(len(lines), np.uint8)
-    rest = np.empty(len(lines) + rows * len(placeholder), np.uint8)
-    offsets, ends = np.zeros(rows + 1, np.int64), np.zeros(rows + 1, np.int64)
-    for row in range(rows):
-        line = lines[starts[row] : stops[row]]
-        opening = _start_of_value(line, key)
-        length, written = _unescape(line[opening:], text[offsets[row] :])
-        if length < 0:
-            return text, offsets[: row + 1], rest, ends
-        offsets[row + 1], at = offsets[row] + written, ends[row]
-        for part in (line[:opening], placeholder, line[opening + length :]):
-            for byte in part:
-                rest[at] = byte
-                at += 1
-        ends[row + 1] = at
-    return text, offsets, rest, ends
+    lines: Array,
+    key: Array,
+    placeholder: Array,
+    starts: Array,
+    stops: Array,
+    text: Array,
+    offsets: Array,
+    rest: Array,
+    ends: Array,
+) -> bool:
+    """Write the texts and the remaining lines end to end, and tell whether each had a text."""
+    for row in range(len(starts)):
+        start, stop = starts[row], stops[row]
+        opening = start + _start_of_value(lines[start:stop], key)
+        closing, offsets[row + 1] = _unescape(lines, opening, stop, text, offsets[row])
+        if closing < 0:
+            return False
+        at = append(lines, start, opening, rest, ends[row])
+        at = append(placeholder, 0, len(placeholder), rest, at)
+        ends[row + 1] = append(lines, closing, stop, rest, at)
+    return True
 
 
-@compiled
+@in_place
 def _start_of_value(line: Array, key: Array) -> int:
     """Find the byte after the quote that opens the key's value, or else the end of the line."""
     for start in range(len(line) - len(key) - 3):
@@ -206,22 +211,26 @@ def _start_of_value(line: Array, key: Array) -> int:
     return len(line)
 
 
-@compiled
-def _unescape(string: Array, out: Array) -> tuple[np.int64, np.int64]:
-    """Copy a JSON string. Return where it ends, or -1 if it is invalid, and the bytes written."""
-    zero, one, end = np.uint64(0), np.uint64(1), np.uint64(len(string))
-    at = written = zero  # Never more is written than read, so `out` has room.
+@in_place
+def _unescape(lines: Array, start: int, stop: int, out: Array, to: int) -> tuple[Any, Any]:
+    """Copy a JSON string. Return where it ends, or -1 if it is invalid, and where its copy ends."""
+    one, end = np.uint64(1), np.uint64(stop)
+    at, written = np.uint64(start), np.uint64(to)  # Never more is written than read.
     while at < end:
-        byte = string[at]
-        if byte >= _SPACE and byte != _QUOTE and byte != _BACKSLASH:
-            out[written] = byte
-            at, written = at + one, written + one
-        elif byte != _BACKSLASH or at + one == end:
-            return np.int64(at) if byte == _QUOTE else np.int64(-1), np.int64(written)
-        elif _ESCAPED[string[at + one]]:
-            out[written] = _ESCAPED[string[at + one]]
+        block = load_block(lines, at)
+        store_block(out, written, block)
+        special = between(block, _QUOTE, _QUOTE) | between(block, _BACKSLASH, _BACKSLASH)
+        special |= between(block, 0, _SPACE - 1)  # So the line break stops it too.
+        at, written = at + lowest_bit(special), written + lowest_bit(special)
+        if not special or at >= end:
+            continue
+        if lines[at] != _BACKSLASH or at + one == end:
+            return np.int64(at) if lines[at] == _QUOTE else np.int64(-1), np.int64(written)
+        if _ESCAPED[lines[at + one]]:
+            out[written] = _ESCAPED[lines[at + one]]
             at, written = at + one + one, written + one
         else:
+            string = lines[:stop]
             point, size = _code_unit(string, np.int64(at)), 6
             if 0xD800 <= point < 0xDC00:
                 low = _code_unit(string, np.int64(at) + 6) - 0xDC00
@@ -237,7 +246,7 @@ def _unescape(string: Array, out: Array) -> tuple[np.int64, np.int64]:
     return np.int64(-1), np.int64(0)
 
 
-@compiled
+@in_place
 def _code_unit(string: Array, at: np.int64) -> int:
     """Read the UTF-16 code unit of an escape with four digits. It is negative if there is none."""
     if at + 6 > len(string) or string[at] != _BACKSLASH or string[at + 1] != _U:

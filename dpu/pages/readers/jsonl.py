@@ -131,9 +131,12 @@ def _read_block_in_bulk(
 ) -> PlainRecords | None:
     if (block.stops - block.starts).max() > MAX_VALUES:
         return None
-    cut = bulk.cut_out_texts(block.content, block.starts, block.stops, fields.text)
-    lines, texts = cut or (block, None)
     try:
+        first = orjson.loads(next(iter(block)))
+        if not isinstance(first, dict) or bulk.has_markup(first, fields, file):
+            return None  # Or every line would be parsed twice.
+        cut = bulk.cut_out_texts(block.content, block.starts, block.stops, fields.text)
+        lines, texts = cut or (block, None)
         records = list(map(orjson.loads, lines))
     except orjson.JSONDecodeError:
         return None
@@ -189,8 +192,8 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
     while offset < stop and (content := stream.read(min(_BLOCK_BYTES, stop - offset))):
         if not content.endswith(b"\n"):
             content += stream.readline(MAX_RECORD_BYTES + 1)
-        breaks = np.flatnonzero(np.frombuffer(content, np.uint8)[:-1] == ord("\n")) + 1
-        starts, stops = np.append(0, breaks), np.append(breaks, len(content))
+        starts = _line_starts(content)
+        stops = np.append(starts[1:], len(content))
         if not piece.file.is_seekable:
             is_own = list(map(piece.takes, (starts + offset).tolist()))
             starts, stops = starts[is_own], stops[is_own]
@@ -198,6 +201,13 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
             some = slice(at, at + _BLOCK_LINES)
             yield _LineBlock(content, offset, starts[some], stops[some])
         offset += len(content) if content.endswith(b"\n") else len(content) + _skip_line(stream)
+
+
+def _line_starts(content: bytes) -> Array:
+    starts, find, last = [at := 0], content.find, len(content) - 1
+    while at := find(b"\n", at, last) + 1:
+        starts.append(at)
+    return np.array(starts)
 
 
 def _skip_line(stream: BinaryIO) -> int:

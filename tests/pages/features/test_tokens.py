@@ -1,5 +1,6 @@
 import unicodedata
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -31,6 +32,17 @@ def test_counts_match_the_reference(texts):
     assert counts.shape == (len(texts), 2**20)
     for row, text in enumerate(texts):
         assert as_dict(counts[[row]]) == Counter(map(bucket, references.tokens(text)))
+
+
+def test_words_of_any_length_and_place_in_a_block_keep_their_hash_and_order():
+    rng = np.random.default_rng(0)
+    pieces = [*"aZ09" * 6, *" @[`{/:", "é", "中", "—", "a" * 7, "Q" * 14, "b" * 60]
+    texts = ["".join(rng.choice(pieces, size)) for size in rng.integers(0, 120, 300)]
+    counts = count_terms([text.encode() for text in texts], 2**20)
+    for text, (start, stop) in zip(texts, pairwise(counts.indptr), strict=True):
+        expected = Counter(map(bucket, references.tokens(text)))
+        assert counts.indices[start:stop].tolist() == list(expected)
+        assert counts.data[start:stop].tolist() == list(expected.values())
 
 
 @pytest.mark.parametrize(
