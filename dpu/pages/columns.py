@@ -165,7 +165,7 @@ def _concatenate(columns: Sequence[Any]) -> Any:
     return reduce(iadd, columns, [])
 
 
-def pack_texts(each: Sequence[bytes]) -> Texts:
+def pack_texts(each: Sequence[bytes | str]) -> Texts:
     return pa.array(each, pa.large_binary())
 
 

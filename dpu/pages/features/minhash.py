@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dpu.method.core.compiled import compiled
+from dpu.method.core.compiled import OutMatrix, Vector, compiled
 from dpu.method.core.rows import Array
 from dpu.pages.columns import pack_texts, text_buffers
 from dpu.pages.features.tokens import character_tables, hash_terms
@@ -30,7 +30,10 @@ _LOW_BITS = np.uint64(0x5555555555555555)
 
 def signatures(texts: Sequence[bytes]) -> Array:
     """Return each text's bands and then its sketch, in uint64. One without terms gets zeros."""
-    return _signatures(*text_buffers(pack_texts(texts)), *character_tables())
+    out = np.zeros((len(texts), BANDS + SKETCH_WORDS), np.uint64)
+    terms = np.empty((3, max(map(len, texts), default=0) // 2 + 2), np.uint64)
+    _signatures(*text_buffers(pack_texts(texts)), *character_tables(), terms, out)
+    return out
 
 
 def are_near(sketches: Array, others: Array) -> Array:
@@ -43,18 +46,21 @@ def are_near(sketches: Array, others: Array) -> Array:
 
 @compiled
 def _signatures(
-    text: Array, offsets: Array, kinds: Array, multipliers: Array, addends: Array
-) -> Array:
-    rows = len(offsets) - 1
-    out = np.zeros((rows, BANDS + SKETCH_WORDS), np.uint64)
-    terms = np.empty((3, (np.diff(offsets).max() if rows else 0) // 2 + 2), np.uint64)
+    text: Vector[np.uint8],
+    offsets: Vector[np.int64],
+    kinds: Vector[np.uint8],
+    multipliers: Vector[np.uint64],
+    addends: Vector[np.uint64],
+    terms: OutMatrix[np.uint64],
+    out: OutMatrix[np.uint64],
+) -> None:
     # Each hash function is a * x + b in 32 bits, which vectorises.
     slopes, intercepts = np.empty(_HASHES, np.uint32), np.empty(_HASHES, np.uint32)
     minima = np.empty(_HASHES, np.uint32)
     for at in range(_HASHES):
         drawn = _mix(np.uint64(at + 1))
         slopes[at], intercepts[at] = drawn | np.uint64(1), drawn >> np.uint64(32)
-    for row in range(rows):
+    for row in range(len(out)):
         first, end = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
         count: Any = np.int64(hash_terms(text, first, end, kinds, multipliers, addends, terms))
         if not count:
@@ -72,7 +78,6 @@ def _signatures(
             mixed = _mix(np.uint64(minima[at]) + np.uint64(at << 32))
             out[row, band] += mixed
             out[row, word] |= (mixed >> np.uint64(62)) << np.uint64(2 * (at % 32))
-    return out
 
 
 @compiled

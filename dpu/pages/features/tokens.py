@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dpu.method.core.compiled import compiled, frozen, in_place
+from dpu.method.core.compiled import OutMatrix, OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
 from dpu.pages import urls
 from dpu.pages.columns import pack_texts, text_buffers
@@ -115,16 +115,16 @@ def _no_terms(rows: int, dim: int) -> sparse.csr_array:
 
 @in_place
 def _count_terms(
-    text: Array,
-    offsets: Array,
-    kinds: Array,
-    multipliers: Array,
-    addends: Array,
-    seen: Array,
-    terms: Array,
-    counts: Array,
-    indices: Array,
-    indptr: Array,
+    text: Vector[np.uint8],
+    offsets: Vector[np.int64],
+    kinds: Vector[np.uint8],
+    multipliers: Vector[np.uint64],
+    addends: Vector[np.uint64],
+    seen: OutVector[np.uint16],
+    terms: OutMatrix[np.uint64],
+    counts: OutVector[np.uint16],
+    indices: OutVector[np.int32],
+    indptr: OutVector[np.int32],
 ) -> int:
     """Fill the last three arrays, and return the number of entries. `seen` has a row's counts."""
     mask, filled, hashes = np.uint64(len(seen) - 1), np.uint64(0), terms[0]
@@ -298,13 +298,14 @@ def _decode(
 
 def count_url_terms(addresses: Sequence[str | None], dim: int) -> sparse.csr_array:
     """Count the terms that `urls.terms_of` gives, in a compiled loop for plain ASCII addresses."""
-    is_plain = [bool(it and it.isascii() and "%" not in it) for it in addresses]
-    texts = [
-        b"" if not it else it.encode() if plain else utf8(urls.terms_of(it))
-        for it, plain in zip(addresses, is_plain, strict=True)
-    ]
-    text, offsets = _write_url_terms(*text_buffers(pack_texts(texts)), frozen(is_plain, np.bool_))
-    return count_joined_terms(text, offsets, dim)
+    texts = [it if it and it.isascii() and "%" not in it else b"" for it in addresses]
+    is_plain = np.fromiter(map(len, texts), np.bool_, len(texts))
+    for row in np.flatnonzero(~is_plain).tolist():
+        texts[row] = utf8(urls.terms_of(address)) if (address := addresses[row]) else b""
+    text, offsets = text_buffers(pack_texts(texts))
+    out, ends = np.empty(2 * len(text) + _SHAPE_BYTES * len(texts), np.uint8), offsets.copy()
+    _write_url_terms(text, offsets, is_plain, out, ends)
+    return count_joined_terms(out[: ends[-1]], ends, dim)
 
 
 def split_terms(text: str) -> Iterator[str]:
@@ -387,15 +388,18 @@ def character_tables() -> tuple[Array, Array, Array]:
     return frozen(kind, np.uint8), frozen(multipliers, np.uint64), frozen(addends, np.uint64)
 
 
-@compiled
-def _write_url_terms(text: Array, offsets: Array, is_plain: Array) -> tuple[Array, Array]:
-    out, ends = np.empty(2 * len(text) + _SHAPE_BYTES * len(is_plain), np.uint8), offsets.copy()
-    at = 0
+@in_place
+def _write_url_terms(
+    text: Vector[np.uint8],
+    offsets: Vector[np.int64],
+    is_plain: Vector[np.bool_],
+    out: OutVector[np.uint8],
+    ends: OutVector[np.int64],
+) -> None:
     for row in range(len(is_plain)):
-        address = text[offsets[row] : offsets[row + 1]]
+        address, at = text[offsets[row] : offsets[row + 1]], ends[row]
         at = _write_terms_of_url(address, out, at) if is_plain[row] else _append(address, out, at)
         ends[row + 1] = at
-    return out[:at], ends
 
 
 @in_place

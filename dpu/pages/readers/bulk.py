@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpu.errors import InputError
-from dpu.method.core.compiled import frozen, in_place
+from dpu.method.core.compiled import OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
 from dpu.pages.columns import PlainRecords, Texts, pack_texts, text_buffers, texts_from_buffers
 from dpu.pages.page import MAX_CHARACTERS, Outcome, to_vector, utf8
@@ -175,15 +175,15 @@ def cut_out_texts(
 
 @in_place
 def _cut_out_texts(
-    lines: Array,
-    key: Array,
-    placeholder: Array,
-    starts: Array,
-    stops: Array,
-    text: Array,
-    offsets: Array,
-    rest: Array,
-    ends: Array,
+    lines: Vector[np.uint8],
+    key: Vector[np.uint8],
+    placeholder: Vector[np.uint8],
+    starts: Vector[np.int64],
+    stops: Vector[np.int64],
+    text: OutVector[np.uint8],
+    offsets: OutVector[np.int64],
+    rest: OutVector[np.uint8],
+    ends: OutVector[np.int64],
 ) -> bool:
     """Write the texts and the remaining lines end to end, and tell whether each had a text."""
     for row in range(len(starts)):
