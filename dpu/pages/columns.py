@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from dpu.method.core.compiled import compiled, frozen
 from dpu.method.core.rows import Array
 from dpu.pages import urls
+from dpu.pages.html.links import Links
 from dpu.pages.page import (
     MAX_CHARACTERS,
     SNIPPET_CHARACTERS,
@@ -65,7 +66,7 @@ class PlainRecords:
         return [urls.address_of(url) if url else None for url in self.url]
 
     @property
-    def links(self) -> Sequence[Mapping[str, str] | None]:
+    def links(self) -> Sequence[Links | None]:
         return [None] * len(self)
 
 
@@ -82,7 +83,7 @@ class PageColumns:
     title: Sequence[str]
     snippet: Sequence[str]
     text: Texts
-    links: Sequence[Mapping[str, str] | None]
+    links: Sequence[Links | None]
     captured: Sequence[int | None]
     is_cut: Sequence[bool]
     record_hash: Sequence[int]
@@ -149,11 +150,11 @@ class PageColumns:
     @property
     def size(self) -> int:
         """Roughly the memory that the pages hold, in bytes."""
-        links = [each for each in self.links if each]
-        strings = chain(self.id, self.url, *links, *(it.values() for it in links))
+        links = sum(each.size for each in self.links if each is not None)
+        strings = chain(self.id, self.url)
         vectors = sum(it.nbytes for each in self.vectors if each for it in each.values())
         characters = sum(map(len, strings)) + len(text_buffers(self.text)[0])
-        return 1000 * len(self) + 200 * sum(map(len, links)) + characters + vectors
+        return 1000 * len(self) + links + characters + vectors
 
 
 PageContents: TypeAlias = PageColumns | PlainRecords  # Views can be made of either.

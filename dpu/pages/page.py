@@ -10,6 +10,7 @@ import xxhash
 from dpu.method.core.rows import Array
 from dpu.pages import urls
 from dpu.pages.html import document as html
+from dpu.pages.html.links import Links
 
 MAX_CHARACTERS = 4_000_000  # of one page's text or HTML; the rest is cut
 MAX_RECORD_BYTES = 64 * 2**20  # of one line or archive record; a larger one is rejected unread
@@ -83,7 +84,7 @@ class Page:
     title: str
     snippet: str
     text: bytes  # in UTF-8
-    links: Mapping[str, str] | None  # each target and its anchor text, or None without HTML
+    links: Links | None  # None without HTML
     captured: int | None  # seconds since 1970
     is_cut: bool
     record_hash: int
@@ -104,9 +105,9 @@ class Page:
     @property
     def size(self) -> int:
         """Roughly the memory that the page holds without its original, in bytes."""
-        links = self.links or {}
-        strings = sum(map(len, (self.id, self.url, self.text, *links, *links.values())))
-        return 1000 + 200 * len(links) + strings + sum(v.nbytes for v in self.vectors.values())
+        strings = len(self.id) + len(self.url) + len(self.text)
+        links = 0 if self.links is None else self.links.size
+        return 1000 + strings + links + sum(it.nbytes for it in self.vectors.values())
 
 
 Outcome: TypeAlias = Page | Skipped | Rejected
@@ -201,10 +202,9 @@ def hash64(loose_url: str) -> int:
     return xxhash.xxh3_64_intdigest(utf8(loose_url)) or 1
 
 
-def hash64_each(loose_urls: Iterable[str]) -> Array:
-    """Compute `hash64` of each URL without a Python call. A normalised URL is ASCII."""
-    hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, loose_urls))
-    return np.fromiter(hashes, np.uint64).clip(1)
+def hash64_each(loose_urls: Iterable[bytes]) -> Array:
+    """Compute `hash64` of each URL in UTF-8, without a Python call."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, loose_urls), np.uint64).clip(1)
 
 
 def hash_record(id: str, url: str, title: str, markup: bytes = b"") -> int:

@@ -5,7 +5,6 @@ loose (`loosen`), by which links find their targets.
 """
 
 import re
-from collections.abc import Callable
 from string import hexdigits
 from urllib.parse import quote, unquote
 
@@ -22,14 +21,9 @@ _TRACKING = re.compile(
     re.IGNORECASE,
 )
 # Most URLs on the web need no change, and seeing that is several times cheaper than parsing them.
-_PLAIN_HOST = r"(?:(?!xn--)[a-z0-9-]++\.)++[a-z]++(?=/)"
-_PLAIN_SITE = re.compile(f"https?://{_PLAIN_HOST}")
-_PLAIN_PATH = r"(?:/(?!\.)[A-Za-z0-9_.~-]*+)++"
-_ALREADY_NORMAL = re.compile(_PLAIN_SITE.pattern + _PLAIN_PATH)
-_LOOSE_PART = re.compile(rf"https?://(?:www\.)?+({_PLAIN_HOST}{_PLAIN_PATH})")
-_FROM_THE_ROOT = re.compile(f"(?!//){_PLAIN_PATH}")
-_FRONT_PAGES = {"", "index.html", "index.htm", "index.php"}
-_FRONT_ENDINGS = tuple(f"/{name}" for name in _FRONT_PAGES)
+PLAIN_HOST = r"(?:(?!xn--)[a-z0-9-]++\.)++[a-z]++(?=/)"
+_ALREADY_NORMAL = re.compile(rf"https?://{PLAIN_HOST}(?:/(?!\.)[A-Za-z0-9_.~-]*+)++")
+FRONT_PAGES = ("", "index.html", "index.htm", "index.php")
 _STARTS_WITH_HOST = re.compile(r"//|[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)")
 _HOST_FOLDER = re.compile(
     r"((?:[a-z0-9-]+\.)+(?:[a-z]{2}|com|org|net|edu|gov|mil|int|info|biz|dev|app|blog|news|wiki"
@@ -71,23 +65,10 @@ def without_anchor(url: str) -> str:
     return f"{page}#{fragment.partition('#')[0]}" if _ROUTE.match(url, len(page)) else page
 
 
-def link_resolver(base: str | None) -> Callable[[str], str | None]:
-    """Make a function from the links of a page with this normalised base to their loose targets."""
-    site = found[0] if (found := _PLAIN_SITE.match(base or "")) else ""
-    host, longest = site and loosen(site + "/"), MAX_URL_CHARACTERS - len(site)
-
-    def target_of(href: str) -> str | None:
-        if len(href) > longest:
-            pass
-        elif href[:1] != "/":
-            if plain := _LOOSE_PART.fullmatch(href):
-                return loosen(href) if href.endswith(_FRONT_ENDINGS) else plain[1]
-        elif site and _FROM_THE_ROOT.fullmatch(href):
-            return host + (href.rpartition("/")[0] if href.endswith(_FRONT_ENDINGS) else href)
-        url = normalise(href, base)
-        return url and loosen(url)
-
-    return target_of
+def link_target(href: str, base: str | None) -> str | None:
+    """Return the loose form of a link's target, or None if it names only an anchor, or no page."""
+    url = normalise(href, base) if (href := without_anchor(href)) else None
+    return url and loosen(url)
 
 
 def address_of(written: str) -> str | None:
@@ -133,7 +114,7 @@ def loosen(normal_url: str) -> str:
         normal_url = "://" + _LOGIN.sub("", normal_url.partition("://")[2])
     path, mark, query = normal_url.partition("://")[2].removeprefix("www.").partition("?")
     folder, _, name = path.rpartition("/")
-    return (folder if name in _FRONT_PAGES else path) + mark + query
+    return (folder if name in FRONT_PAGES else path) + mark + query
 
 
 def host_of(written: str) -> str:

@@ -1,9 +1,9 @@
 import ada_url
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from dpu.pages.urls import address_of, link_resolver, loosen, normalise, terms_of
+from dpu.pages.urls import address_of, loosen, normalise, terms_of
 
 
 @pytest.mark.parametrize(
@@ -88,14 +88,3 @@ def test_spellings_of_one_address_have_one_normal_form(name, data):
 
 def test_a_stray_percent_sign_makes_no_new_escape():
     assert normalise("http://a.example/%%34%31") == "http://a.example/%%341"
-
-
-@given(
-    st.sampled_from(["http://www.a.example/d/e?f", "https://a.example:81/", "file:///d/e", None]),
-    st.sampled_from(["", "http://b.example", "https://www.b.example", "http://www.example", "/"]),
-    st.lists(st.sampled_from([*"//.a?%: ", "..", "index.html"]), max_size=6).map("".join),
-)
-@settings(max_examples=2000)
-def test_the_short_way_to_a_target_is_the_long_one(base, start, end):
-    normal = normalise(href := start + end, base)
-    assert link_resolver(base)(href) == (normal and loosen(normal))

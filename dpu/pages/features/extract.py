@@ -19,8 +19,15 @@ from scipy import sparse
 from dpu.errors import InputError, quoted
 from dpu.method.core.rows import Array, Rows, absent, csr, present, stack
 from dpu.pages import urls
-from dpu.pages.columns import PageColumns, PageContents, text_buffers, text_views
+from dpu.pages.columns import (
+    PageColumns,
+    PageContents,
+    text_buffers,
+    text_views,
+    texts_from_buffers,
+)
 from dpu.pages.features.tokens import count_joined_terms, count_terms, count_url_terms
+from dpu.pages.html.links import NO_TARGET
 from dpu.pages.page import (
     UNREADABLE_TIME,
     Page,
@@ -214,14 +221,31 @@ def _link_view(pages: PageContents, keys: Array, links: dict[str, Any]) -> spars
 
 
 def _out_links(pages: PageContents) -> dict[str, Any]:
-    if not (linking := list(filter(None, pages.links))):
+    """Give a row to each target of each page, with the terms of all the page's links to it."""
+    if pages.links.count(None) == len(pages):
         return {}
-    words = _strings(list(chain(*(links.values() for links in linking))))
-    counts = [len(links or ()) for links in pages.links]
+    linking = {row: links for row, links in enumerate(pages.links) if links is not None}
+    entries = [links.targets.split(b"\0")[:-1] for links in linking.values()]
+    targets = hash64_each(chain(*entries))
+    rows = np.repeat(np.array(list(linking), np.uint32), list(map(len, entries)))
+    kept = np.flatnonzero(targets != hash64_each([NO_TARGET]))
+    if not len(kept):
+        return {}
+    # Arrow numbers the distinct pairs in the order in which they first occur.
+    pairs = pa.py_buffer(np.column_stack([rows[kept], targets[kept]]))
+    pairs = pa.Array.from_buffers(pa.binary(16), len(kept), [None, pairs])
+    groups = pairs.dictionary_encode().indices.to_numpy()
+    order = np.argsort(groups, kind="stable")
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-1, append=-1))
+    # The NUL that ends each link's words also parts them from those of the next.
+    content = np.frombuffer(b"".join(links.words for links in linking.values()), np.uint8)
+    words = texts_from_buffers(content, np.append(0, np.flatnonzero(content == 0) + 1))
+    text, offsets = text_buffers(words.take(kept[order]))
+    firsts = kept[order[starts[:-1]]]
     return {
-        "page": np.repeat(np.arange(len(pages), dtype=np.uint32), counts),
-        "target": hash64_each(chain(*linking)),
-        "terms": count_joined_terms(*text_buffers(words), WEB_VIEWS["anchors"]),
+        "page": rows[firsts],
+        "target": targets[firsts],
+        "terms": count_joined_terms(text, offsets[starts], WEB_VIEWS["anchors"]),
     }
 
 

@@ -1,17 +1,16 @@
 """Reads the text, title and links of an HTML document.
 
 `nesting` first cuts off what would be too costly to parse, lexbor parses the rest, and `outline`
-walks the tree. Links are then resolved here.
+walks the tree. `links` then resolves its links.
 """
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from dpu.pages import urls
+from dpu.pages.html.links import Links, resolve
 from dpu.pages.html.nesting import parsable_length
 from dpu.pages.html.outline import MAX_LINKS, extract_outline
 
@@ -33,7 +32,7 @@ class ParsedHtml:
     title: str
     text: str
     opening: str  # some of the text, from where its main part starts
-    links: dict[str, str]  # the loose form of each target, and the words that link to it
+    links: Links
     is_cut: bool  # it passed a limit on its links or its markup
     moved_to: str | None = None  # where it sends a browser at once, if it has little else
     canonical: str | None = None
@@ -46,7 +45,7 @@ def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
     """
     tree, content, length = parse_tree(html, encoded)
     if (root := tree.root) is None:  # It is the root that is walked, since a frameset has no body.
-        return ParsedHtml("", "", "", {}, length < len(content))
+        return ParsedHtml("", "", "", Links(), length < len(content))
     outline, refresh = extract_outline(root), None
     if all(len(it.split(None, _FEW_WORDS)) <= _FEW_WORDS for it in (outline.opening, outline.text)):
         refresh = _refresh_url(root)
@@ -54,12 +53,15 @@ def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
             outline = extract_outline(root)
     base = (None if outline.base is None else urls.normalise(outline.base, address)) or address
     most = min(MAX_LINKS, MAX_LINK_CHARACTERS // len(base or "/"))
+    hrefs, words = outline.hrefs, outline.words
+    if most < min(outline.links, MAX_LINKS):
+        hrefs, words = _first_entries(hrefs, most), _first_entries(words, most)
     canonical = _canonical_url(root) if content.find(b"anonical", 0, _HEAD_BYTES) > 0 else None
     return ParsedHtml(
         outline.title,
         outline.text,
         outline.opening,
-        _resolve_links(islice(outline.anchors, most), base, address),
+        Links(resolve(hrefs, base, address), words),
         outline.links > most or length < len(content),
         _redirect_target(refresh, base, address),
         canonical and urls.normalise(canonical, base),
@@ -115,28 +117,5 @@ def _redirect_target(written: str | None, base: str | None, address: str | None)
     return target if here[0] != there[0] else None
 
 
-def _resolve_links(
-    anchors: Iterable[tuple[str, str]], base: str | None, address: str | None
-) -> dict[str, str]:
-    own, target_of = urls.loosen(address) if address else None, urls.link_resolver(base)
-    targets: dict[str, str | None] = {"": None}
-    words: dict[str, str] = {}
-    repeated: dict[str, list[str]] = {}  # Most targets have one link, and need no list.
-    for written, text in anchors:
-        href = written
-        if "#" in written:
-            href, _, fragment = written.partition("#")
-            href = urls.without_anchor(written) if fragment[:1] in "/!" else href
-        if href in targets:
-            target = targets[href]
-        else:
-            target = targets[href] = target_of(href)
-        if target is None or target == own:
-            continue
-        if target in words:
-            repeated.setdefault(target, [words[target]]).append(text)
-        else:
-            words[target] = text
-    for target, parts in repeated.items():
-        words[target] = " ".join(parts)
-    return words
+def _first_entries(entries: bytes, count: int) -> bytes:
+    return entries[: len(entries) - len(entries.split(b"\0", count)[-1])]

@@ -7,11 +7,14 @@ Nodes, attributes and texts are addresses, which are valid only while their docu
 import ctypes
 from typing import Any
 
+import numpy as np
 import selectolax.lexbor
 from llvmlite.binding import add_symbol
 from numba import types
 
 from dpu.errors import DpuError
+from dpu.method.core.compiled import in_place
+from dpu.method.core.rows import Array
 
 _library = ctypes.CDLL(selectolax.lexbor.__file__)
 missing: list[str] = []  # the functions that this build of selectolax does not export
@@ -47,4 +50,11 @@ next_attribute = _bind("lxb_dom_element_next_attribute_noi", 1)
 text_of = _bind("lxb_dom_node_text_content", 2)
 value_of = _bind("lxb_dom_attr_value_noi", 2)
 name_of = _bind("lxb_dom_attr_qualified_name", 2, types.CPointer(types.uint8))
+# These two are the C library's, which reads many bytes at a time.
 copy = _bind("memcpy", 3, library=ctypes.CDLL(None))
+find_byte = _bind("memchr", 3, library=ctypes.CDLL(None))
+
+
+@in_place
+def address_of(array: Array) -> int:
+    return int(np.intp(array.ctypes.data))

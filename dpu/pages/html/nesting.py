@@ -9,8 +9,9 @@ until the parser has surely closed it.
 
 import numpy as np
 
-from dpu.method.core.compiled import compiled
+from dpu.method.core.compiled import Matrix, OutMatrix, OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
+from dpu.pages.html import lexbor
 
 MAX_DEPTH = 4096
 MAX_ELEMENTS = 500_000
@@ -55,14 +56,20 @@ _ELEMENTS = {
     _FOREIGN | _WALL: "math svg",
 }
 _NAMES = 2**16
+_BASE, _HASH_MASK = np.uint64(131), np.uint64(2**48 - 1)
 _LESS, _GREATER, _SLASH, _EQUALS, _BANG, _QUESTION, _DASH, _QUOTE, _APOSTROPHE = b"<>/=!?-\"'"
+_SPACE, _ENDS_NAME = 1, 2
+_BYTE_KINDS = np.zeros(256, np.uint8)
+_BYTE_KINDS[list(b" \t\n\f\r")], _BYTE_KINDS[list(b"/>")] = _SPACE, _ENDS_NAME
 # The columns of the open elements. The mark of a style is its tag's hash, of a table its open cell.
 _NAME, _KIND, _MARK, _WEIGHT = range(4)
 
 
 def parsable_length(html: bytes, max_depth: int = MAX_DEPTH) -> int:
     """Return the length of the document up to the tag at which it passes a limit."""
-    return _parsable_length(np.frombuffer(html, np.uint8), _ELEMENT_TABLE, max_depth)
+    opened, totals = np.empty((max_depth + 1, 4), np.int64), np.empty((max_depth + 2, 3), np.int64)
+    content, seen = np.frombuffer(html, np.uint8), np.zeros(_NAMES, np.bool_)
+    return _parsable_length(content, _ELEMENT_TABLE, opened, totals, seen)
 
 
 def _element_table() -> Array:
@@ -72,29 +79,36 @@ def _element_table() -> Array:
         for name in names.split():
             value = 0
             for byte in name.encode():
-                value = (value * 131 + byte) % 2**48
+                value = (value * int(_BASE) + byte) & int(_HASH_MASK)
             element_table[value % _NAMES] = value, kind
-    return element_table
+    return frozen(element_table, np.int64)
 
 
 _ELEMENT_TABLE = _element_table()
 
 
-@compiled
-def _parsable_length(html: Array, element_table: Array, max_depth: int) -> int:
-    opened, seen = np.empty((max_depth + 1, 4), np.int64), np.zeros(_NAMES, np.bool_)
-    # Not a plain 0, for which Numba would compile each callee a second time.
-    at = depth = len(html) * 0
-    elements = copies = steps = names = on_root = 0
+@in_place
+def _parsable_length(
+    html: Vector[np.uint8],
+    element_table: Matrix[np.int64],
+    opened: OutMatrix[np.int64],
+    totals: OutMatrix[np.int64],
+    seen: OutVector[np.bool_],
+) -> int:
+    # Row n of `totals` has the kinds, the links and the weight of the first n open elements. It is
+    # up to date as far as row `summed`.
+    totals[0, 0] = totals[0, 1] = totals[0, 2] = summed = 0
+    at = depth = elements = copies = steps = names = on_root = 0
     fence = 0  # where what may be raw text ends: no comment or tag in it is trusted to pass that
     # The text since the last element, and that between a table's cells, each become one node.
     run, stray, is_split = 0, 0, False
     while True:
         text = at
-        start, at, has_words = _next_markup(html, at)
+        start, at = _next_markup(html, at)
         run += start - text
         top = depth - 1
-        if has_words and depth and opened[top, _KIND] & _TABLE and not opened[top, _MARK]:
+        is_between_cells = depth > 0 and opened[top, _KIND] & _TABLE != 0 and not opened[top, _MARK]
+        if is_between_cells and _has_words(html, text, start):
             stray += start - text
             steps += stray // _BYTES_A_STEP
         if start > text and is_split:
@@ -106,17 +120,20 @@ def _parsable_length(html: Array, element_table: Array, max_depth: int) -> int:
             continue
         is_end = html[start + 1] == _SLASH
         name, at = _name(html, start + 1 + is_end, len(html), _GREATER)
-        kind = element_table[name % _NAMES, 1] if element_table[name % _NAMES, 0] == name else 0
+        slot = name & (_NAMES - 1)
+        kind = element_table[slot, 1] if element_table[slot, 0] == name else 0
         attributes, new, at = _attributes(html, at, seen)
         at = fence if start < fence < at else at
-        names += new + (not seen[name % _NAMES])
-        seen[name % _NAMES] = True
+        names += new + (not seen[slot])
+        seen[slot] = True
 
-        kinds = anchors = 0
-        for index in range(depth):
-            kinds |= opened[index, _KIND]
-            anchors += opened[index, _KIND] & _ANCHOR != 0
-            copies += opened[index, _WEIGHT]
+        while summed < depth:
+            totals[summed + 1, 0] = totals[summed, 0] | opened[summed, _KIND]
+            totals[summed + 1, 1] = totals[summed, 1] + (opened[summed, _KIND] & _ANCHOR != 0)
+            totals[summed + 1, 2] = totals[summed, 2] + opened[summed, _WEIGHT]
+            summed += 1
+        kinds, anchors = totals[depth, 0], totals[depth, 1]
+        copies += totals[depth, 2]
         elements += not is_end or kind & _VOID != 0
         # Attributes of a repeated <body> join the first's. Names lie in a small hash table.
         on_root += attributes if kind & _ROOT else 0
@@ -130,41 +147,56 @@ def _parsable_length(html: Array, element_table: Array, max_depth: int) -> int:
         if kind & (_PART | _TABLE):
             depth, in_table = _close_cell(opened, depth, name, kind, is_end)
             kind |= _VOID if kind & _PART and (in_table or not kinds & _WALL) else 0
+            summed = 0
         if is_end or kind & _IGNORED or (kind & _PART and not in_table) or kinds & _FRAMES:
             is_split |= attributes > 0
         else:
             run, stray, is_split = 0, stray if kinds & _TABLE else 0, False
         if not kind & _VOID and (is_end or (kind & (_SIBLING | _ANCHOR) and not kinds & _FOREIGN)):
-            depth = _close(opened, depth, name, kind, is_end)
+            depth, unmoved = _close(opened, depth, name, kind, is_end)
+            summed = min(summed, unmoved)
         if kinds & _FOREIGN and not kind & _HTML and html[at - 2] != _SLASH:
             kind &= ~_VOID  # In an image, only a slash makes an element empty.
         if not (is_end or kind & _VOID or (is_drawn and html[at - 2] == _SLASH)):
             kind |= _DRAWN if is_drawn and not kind & _BLOCK else 0
-            _open(opened, depth, name, kind, html[start:at], attributes)
+            _open(opened, depth, name, kind, html, start, at, attributes)
             depth += 1
             if kind & _RAW and not kinds & (_FOREIGN | _FRAMES):
                 at = _end_of_raw(html, at, name, kind)
             elif kind & _RAW and fence < at:
                 fence = _end_of_raw(html, at, name, kind)
-        if depth > max_depth or elements > MAX_ELEMENTS or copies > MAX_COPIES or steps > MAX_STEPS:
+        if depth == len(opened) or elements > MAX_ELEMENTS:
+            return start
+        if copies > MAX_COPIES or steps > MAX_STEPS:
             return start
 
 
-@compiled
-def _open(opened: Array, depth: int, name: int, kind: int, tag: Array, attributes: int) -> None:
+@in_place
+def _open(
+    opened: Array,
+    depth: int,
+    name: int,
+    kind: int,
+    html: Array,
+    start: int,
+    end: int,
+    attributes: int,
+) -> None:
     mark = weight = alike = 0
     if kind & _STYLE:
-        for byte in tag:
-            mark = (mark * 131 + byte) & (2**48 - 1)
+        value = np.uint64(0)
+        for at in range(start, end):
+            value = value * _BASE + html[np.uint64(at)]
+        mark = int(np.int64(value & _HASH_MASK))
         for index in range(depth):
             alike += opened[index, _MARK] == mark
         # The parser copies no more than three that are alike.
-        weight = 1 + attributes + len(tag) // 256 if alike < 3 else 0
+        weight = 1 + attributes + (end - start) // 256 if alike < 3 else 0
     opened[depth, _NAME], opened[depth, _KIND] = name, kind
     opened[depth, _MARK], opened[depth, _WEIGHT] = mark, weight
 
 
-@compiled
+@in_place
 def _stays_in_drawing(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> bool:
     """Whether a tag is surely part of an SVG image or a formula, where <path/> closes itself."""
     if not depth:
@@ -177,7 +209,7 @@ def _stays_in_drawing(opened: Array, depth: int, name: int, kind: int, is_end: b
     return is_drawn
 
 
-@compiled
+@in_place
 def _close_cell(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> tuple[int, bool]:
     """Apply a table's tag, and return the new depth and whether the tag is in a table.
 
@@ -211,9 +243,12 @@ def _close_cell(opened: Array, depth: int, name: int, kind: int, is_end: bool) -
     return kept, True
 
 
-@compiled
-def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> int:
-    """Take out the element that a tag closes, and those in it that need no end tag."""
+@in_place
+def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> tuple[int, int]:
+    """Take out the element that a tag closes, and those in it that need no end tag.
+
+    Returns the new depth, and how many elements have stayed in their places.
+    """
     family = kind & (_ITEM | _TERM)
     stop = _SCOPE if kind & (_BLOCK | _STYLE) and not kind & _STRICT else _BLOCK
     at = depth - 1
@@ -222,66 +257,82 @@ def _close(opened: Array, depth: int, name: int, kind: int, is_end: bool) -> int
         if other & family and not is_end:
             break
         if other & stop or (family and other & (_BLOCK | _LOOSE) == _BLOCK):
-            return depth
+            return depth, depth
         if not (is_end or kind & (_BLOCK | _STYLE)):  # An option closes only the one just before.
-            return depth
+            return depth, depth
         at -= 1
     if at < 0 or opened[at, _KIND] & _OUTSIDE:
-        return depth
+        return depth, depth
+    unmoved = at
     for index in range(at + 1, depth):
         if kind & (_ALONE | _HTML) != _HTML or not opened[index, _KIND] & _OPTIONAL:
             for column in range(4):
                 opened[at, column] = opened[index, column]
             at += 1
-    return at
+    return at, unmoved
 
 
-@compiled
-def _next_markup(html: Array, at: int) -> tuple[int, int, bool]:
-    """Find the next tag or comment: its start, a comment's end, and whether words precede it."""
-    end, has_words = len(html), False
-    for start in range(at, end - 2):
-        if html[start] == _LESS:
-            mark = html[start + 1]
-            if 97 <= html[start + 1 + (mark == _SLASH)] | 32 <= 122:
-                return start, start, has_words
-            if mark == _BANG or mark == _QUESTION or mark == _SLASH:  # noqa: SIM109
-                at, is_long = start, mark == _BANG and _are_dashes(html, start + 2)
-                while at < end and not (
-                    html[at] == _GREATER
-                    and (not is_long or _are_dashes(html, at - 2 - (html[at - 1] == _BANG)))
-                ):
-                    at += 1
-                return start, min(at + 1, end), has_words
-        has_words |= html[start] > 32
-    return end, end, has_words
+@in_place
+def _next_markup(html: Array, at: int) -> tuple[int, int]:
+    """Find the next tag or comment. Return its start, and that again or the comment's end."""
+    end = len(html)
+    while True:
+        start = _find(html, at, _LESS)
+        if start >= end - 2:
+            return end, end
+        mark = html[start + 1]
+        if 97 <= html[start + 1 + (mark == _SLASH)] | 32 <= 122:
+            return start, start
+        if mark == _BANG or mark == _QUESTION or mark == _SLASH:  # noqa: SIM109
+            is_long, at = (
+                mark == _BANG and _are_dashes(html, start + 2),
+                _find(html, start, _GREATER),
+            )
+            while is_long and at < end and not _are_dashes(html, at - 2 - (html[at - 1] == _BANG)):
+                at = _find(html, at + 1, _GREATER)
+            return start, min(at + 1, end)
+        at = start + 1
 
 
-@compiled
+@in_place
+def _find(html: Array, at: int, byte: int) -> int:
+    """Find a byte from `at` on, or else the end."""
+    first = lexbor.address_of(html)
+    found = lexbor.find_byte(first + at, byte, len(html) - at) if at < len(html) else 0
+    return int(found - first) if found else len(html)
+
+
+@in_place
+def _has_words(html: Array, at: int, end: int) -> bool:
+    end = min(end, len(html) - 2)
+    while at < end and html[at] <= 32:
+        at += 1
+    return at < end
+
+
+@in_place
 def _are_dashes(html: Array, at: int) -> bool:
     return bool(at + 1 < len(html) and html[at] == _DASH and html[at + 1] == _DASH)
 
 
-@compiled
+@in_place
 def _is_space(byte: int) -> bool:
-    return byte == 32 or (9 <= byte <= 13 and byte != 11)
+    return bool(_BYTE_KINDS[byte] & _SPACE)
 
 
-@compiled
+@in_place
 def _name(html: Array, at: int, end: int, stop: int) -> tuple[int, int]:
     """Return the hash of a name in lower case, and where the name ends."""
-    value, start = 0, at
-    while at < min(end, len(html)):
-        byte = html[at]
-        if _is_space(byte) or byte == _SLASH or byte == _GREATER:  # noqa: SIM109
+    value, start, end = np.uint64(0), at, min(end, len(html))
+    while at < end:
+        byte = html[np.uint64(at)]
+        if _BYTE_KINDS[byte] or (byte == stop and at > start):
             break
-        if byte == stop and at > start:
-            break
-        value, at = (value * 131 + (byte | 32)) & (2**48 - 1), at + 1
-    return value, at
+        value, at = value * _BASE + np.uint64(byte | 32), at + 1
+    return int(np.int64(value & _HASH_MASK)), at
 
 
-@compiled
+@in_place
 def _attributes(html: Array, at: int, seen: Array) -> tuple[int, int, int]:
     """Return how many attributes a tag has, how many of their names are new, and where it ends."""
     count, new, end = 0, 0, len(html)
@@ -290,8 +341,8 @@ def _attributes(html: Array, at: int, seen: Array) -> tuple[int, int, int]:
             at += 1
             continue
         name, at = _name(html, at, end, _EQUALS)
-        count, new = count + 1, new + (not seen[name % _NAMES])
-        seen[name % _NAMES] = True
+        count, new = count + 1, new + (not seen[name & (_NAMES - 1)])
+        seen[name & (_NAMES - 1)] = True
         while at < end and _is_space(html[at]):
             at += 1
         if at < end and html[at] == _EQUALS:
@@ -299,29 +350,27 @@ def _attributes(html: Array, at: int, seen: Array) -> tuple[int, int, int]:
     return count, new, min(at + 1, end)
 
 
-@compiled
+@in_place
 def _end_of_value(html: Array, at: int) -> int:
     end = len(html)
     while at < end and _is_space(html[at]):
         at += 1
     if at < end and (html[at] == _QUOTE or html[at] == _APOSTROPHE):
-        quote, at = html[at], at + 1
-        while at < end and html[at] != quote:
-            at += 1
-        return at + 1
+        return _find(html, at + 1, html[at] + 0) + 1
     while at < end and not _is_space(html[at]) and html[at] != _GREATER:
         at += 1
     return at
 
 
-@compiled
+@in_place
 def _end_of_raw(html: Array, start: int, name: int, kind: int) -> int:
     """Find the end tag of an element that holds only text.
 
     Within a comment, a script may write another script, whose end tag is not its own.
     """
     in_comment = in_another = False
-    for at in range(start, len(html) - 2):
+    at = _find(html, start, _LESS)
+    while at < len(html) - 2:
         if html[at] == _GREATER and _are_dashes(html, at - 2):
             in_comment = in_another = False
         elif html[at] == _LESS:
@@ -332,4 +381,5 @@ def _end_of_raw(html: Array, start: int, name: int, kind: int) -> int:
                 if is_end and not in_another:
                     return at
                 in_another = in_comment and not is_end
+        at = at + 1 if in_comment else _find(html, at + 1, _LESS)
     return len(html)

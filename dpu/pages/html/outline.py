@@ -4,15 +4,13 @@ That is five times as fast as walking it through selectolax, which tests/pages/h
 does to check it.
 """
 
-from collections.abc import Iterable
+from ctypes import string_at
 from dataclasses import dataclass
-from itertools import compress
-from operator import not_
 
 import numpy as np
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import OutMatrix, OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
 from dpu.pages.html import lexbor
 
@@ -34,10 +32,12 @@ BEST_OPENING_SCORE = 7  # that of a whole paragraph after a landmark
 
 _TEXT, _BLOCK, _HIDDEN, _LINK, _FRAME, _BASE, _IMAGE, _TITLE, _HEADING = (1 << n for n in range(9))
 _LANDMARK, _ASIDE = 1 << 9, 1 << 10
-_HREF, _SRC, _ALT = (tuple(name) for name in (b"href", b"src", b"alt"))
-# An event is the start or the end of a node. A start has the number of its end, and an end 0.
-_NODE, _ROLE, _END = range(3)
-_ABSENT = (0, -1)  # the address and the length of a value
+_HREF, _SRC, _ALT = map(int.from_bytes, (b"href", b"src", b"alt"))  # each packed into an integer
+_IS_SPACE = np.array([chr(point).isspace() for point in range(0x3001)])  # No later one is a space.
+_FIRST_ROOM = 2**18  # bytes of text; a page with more is walked again
+# The columns of a link: its element, the link around it, where its text lies, the address and the
+# length of its target, and its first image that has an alt text.
+_NODE, _OUTER, _START, _STOP, _TARGET, _TARGET_LENGTH, _IMAGE_NODE = range(7)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class Outline:
     opening: str  # some of that, from where its main part starts
     base: str | None  # as written
     links: int  # how many there are in all
-    anchors: Iterable[tuple[str, str]]  # of the first MAX_LINKS, the target as written and the text
+    # These have an entry for each of the first MAX_LINKS, in UTF-8 and ended by NUL, of which the
+    # parser leaves none in a document.
+    hrefs: bytes  # the targets as written
+    words: bytes
 
 
 def tag_ids(names: str) -> list[int]:
@@ -70,193 +73,217 @@ def _role_table() -> Array:
 
 
 _ROLES = _role_table()
-_SPACE = np.frombuffer(b" ", np.uint8)
 
 
 def extract_outline(root: LexborNode) -> Outline:
     lexbor.check_functions()
-    *strings, title, opening, base, links, spans = _walk(root.mem_id, _ROLES, _SPACE, MAX_LINKS)
-    everything, prose, values = map(bytes, strings)
-    starts, stops, targets, alts, ends = spans.T.tolist()
-    words = list(map(str.strip, _decode_parts(everything, starts, stops)))
-    for at in compress(range(len(words)), map(not_, words)):
-        words[at] = values[alts[at] : ends[at]].decode(errors="replace")
-    if max(map(len, words), default=0) > MAX_ANCHOR_CHARACTERS:
-        words = [text[:MAX_ANCHOR_CHARACTERS] for text in words]
+    table, length = np.empty((MAX_LINKS, 7), np.intp), np.zeros(1, np.intp)
+    room, size = _FIRST_ROOM, -1
+    while size < 0:
+        prose, linked, room = np.empty(room, np.uint8), np.empty(room, np.uint8), 8 * room
+        found = _walk(root.mem_id, _ROLES, prose, linked, table, length)
+        size, title, title_end, opening, base, base_length, links, href_bytes = found
+    text, table = prose.data[:size], table[:links]
+    hrefs = np.empty(href_bytes, np.uint8)
+    words = np.empty(len(table) * (4 * MAX_ANCHOR_CHARACTERS + 1), np.uint8)
+    word_bytes = _write_links(table, linked, length, hrefs, words)
     return Outline(
-        prose[slice(*title)].decode(errors="replace"),
-        prose.decode(errors="replace"),
-        prose[opening : opening + OPENING_BYTES].decode(errors="ignore"),
-        values[:base].decode(errors="replace") if base >= 0 else None,
+        str(text[title:title_end], errors="replace"),
+        str(text, errors="replace"),
+        str(text[opening : opening + OPENING_BYTES], errors="ignore"),
+        string_at(base, base_length).decode(errors="replace") if base_length >= 0 else None,
         links,
-        zip(_decode_parts(values, targets, alts), words, strict=True),
+        hrefs.tobytes(),
+        words[:word_bytes].tobytes(),
     )
 
 
-def _decode_parts(content: bytes, starts: list[int], stops: list[int]) -> list[str]:
-    """Decode all the parts in one call. The parser leaves no NUL in a document."""
-    joined = b"\0".join(map(content.__getitem__, map(slice, starts, stops)))
-    return joined.decode(errors="replace").split("\0") if starts else []
-
-
-@compiled
+@in_place
 def _walk(
-    root: int, roles: Array, space: Array, most: int
-) -> tuple[Array, Array, Array, tuple[int, int], int, int, int, Array]:
-    """Return three byte strings, and where the parts of an `Outline` lie in them.
+    root: int,
+    roles: Vector[np.int64],
+    prose: OutVector[np.uint8],
+    linked: OutVector[np.uint8],
+    table: OutMatrix[np.intp],
+    length: OutVector[np.intp],
+) -> tuple[int, int, int, int, int, int, int, int]:
+    """Write the prose, the text of links, and a row of `table` for each link.
 
-    The strings are all of the text, only the prose, and the base followed by each link's target and
-    alt text. Then come the title's span, the opening's start, the base's length, the number of
-    links, and the spans of each link.
+    Returns the size of the prose, or -1 if there is too little room. Then come the title's span,
+    the opening's start, the address and length of the base, the number of links, and the bytes
+    that their targets take. `length` is where lexbor puts the length of what it returns.
     """
-    events, length = _list_events(root, roles), np.zeros(1, np.intp)
-    pieces = np.zeros((len(events), 2), np.intp)  # the address and the length of each one's text
-    for at in range(len(events)):
-        if events[at, _ROLE] & _TEXT:
-            text = lexbor.text_of(events[at, _NODE], _address(length))
-            pieces[at, 0], pieces[at, 1] = text, length[0] if text else 0
-        elif events[at, _ROLE] & _BLOCK:
-            pieces[at, 0], pieces[at, 1] = _address(space), 1
-    everything, starts = _gather(pieces)
-
-    title = heading = hidden_until = 0
-    for at in range(len(events)):
-        role, end = events[at, _ROLE], events[at, _END]
-        hidden_until = max(hidden_until, end) if role & _HIDDEN else hidden_until
-        if at < hidden_until:
-            pieces[at, 1] = 0
-        elif end:
-            title = at + 1 if role & _TITLE and not title else title
-            heading = at + 1 if role & _HEADING and not heading else heading
-    prose, prose_starts = _gather(pieces)
-    first = title or heading
-    title_span = prose_starts[first], prose_starts[events[first - 1, _END] if first else 0]
-
-    values, linking, links = _find_links(events, most, length)
-    content, ends = _gather(values)
-    spans = np.empty((len(linking), 5), np.int64)
-    for link, at in enumerate(linking):
-        spans[link, 0], spans[link, 1] = starts[at], starts[events[at, _END]]
-        for index in range(3):
-            spans[link, 2 + index] = ends[2 * link + 1 + index]
-    opening = _find_opening(events, prose, prose_starts)
-    return everything, prose, content, title_span, opening, values[0, 1], links, spans
-
-
-@compiled
-def _find_opening(events: Array, prose: Array, starts: Array) -> int:
-    """Find where the first paragraph starts, if possible one after a landmark or a heading."""
-    start = own = aside_until = context = best = opening = 0
-    for at in range(len(events) + 1):
-        role = events[at, _ROLE] if at < len(events) else _BLOCK
-        if at < len(events) and starts[at + 1] == starts[at] and not role & _ASIDE:
-            continue  # It is hidden.
-        if role & _BLOCK:
-            score = 1 + context + 4 * (own >= PARAGRAPH_BYTES)
-            if own and score > best:
-                best, opening = score, start
-                if best >= BEST_OPENING_SCORE:
-                    break
-            start, own = starts[at] + 1, 0
-            context |= (role & _HEADING > 0) + 2 * (role & _LANDMARK > 0)
-        if role & _ASIDE:
-            aside_until = max(aside_until, events[at, _END])
-        elif role & _TEXT and at >= aside_until:
-            for index in range(starts[at], starts[at + 1]):
-                own += prose[index] > 32
-                if own >= PARAGRAPH_BYTES:
-                    break
-    return opening
-
-
-@compiled
-def _list_events(root: int, roles: Array) -> Array:
-    """List the starts and ends of the nodes that have a role, in order. A text has only a start."""
-    events, count = np.empty((4096, 3), np.intp), 0
-    node, is_start, innermost = root, True, 0
-    while True:
-        if count + 2 > len(events):
-            events = np.concatenate((events, events))
+    size = linked_size = 0
+    hidden = aside = 0  # how many such elements are open
+    title = title_start = title_end = heading = heading_start = heading_end = 0
+    # The opening is the first paragraph, if possible one after a landmark or a heading.
+    paragraph = own = context = best = opening = 0
+    base, base_length, links, href_bytes, innermost = 0, -1, 0, 0, -1
+    node, is_start = root, True
+    while node:
         tag = lexbor.tag_of(node)
         role = roles[tag] if 0 <= tag < len(roles) else 0
-        if is_start:
-            if role:  # Until it ends, an element notes the one around it.
-                events[count, _NODE], events[count, _ROLE] = node, role
-                events[count, _END] = 0 if role == _TEXT else innermost
-                innermost, count = innermost if role == _TEXT else count, count + 1
-            child = lexbor.first_child(node)
-            if child:
-                node = child
-                continue
-        if role > _TEXT:
-            events[count, _NODE], events[count, _ROLE], events[count, _END] = node, role, 0
-            start, innermost = innermost, events[innermost, _END]
-            events[start, _END], count = count, count + 1
-        if node == root:
-            return events[:count]
-        sibling = lexbor.next_sibling(node)
-        is_start = sibling != 0
-        node = sibling if is_start else lexbor.parent_of(node)
+        if role == _TEXT and (not hidden or innermost >= 0):
+            text = lexbor.text_of(node, lexbor.address_of(length))
+            count = length[0] if text else 0
+            if max(size, linked_size) + count >= len(prose):
+                return -1, 0, 0, 0, 0, 0, 0, 0
+            if innermost >= 0:
+                lexbor.copy(lexbor.address_of(linked) + linked_size, text, count)
+                linked_size += count
+            if not hidden:
+                lexbor.copy(lexbor.address_of(prose) + size, text, count)
+                at, size = size, size + count
+                while (
+                    best < BEST_OPENING_SCORE and not aside and at < size and own < PARAGRAPH_BYTES
+                ):
+                    own, at = own + (prose[at] > 32), at + 1
+        elif role > _TEXT:
+            step = 1 if is_start else -1
+            hidden, aside = hidden + step * (role & _HIDDEN > 0), aside + step * (role & _ASIDE > 0)
+            title_end = size if node == title else title_end
+            heading_end = size if node == heading else heading_end
+            if role & _BLOCK:
+                if max(size, linked_size) + 1 >= len(prose):
+                    return -1, 0, 0, 0, 0, 0, 0, 0
+                prose[size] = linked[linked_size] = 32
+                linked_size += innermost >= 0
+            if role & _BLOCK and not hidden:
+                size += 1
+                if _score(own, context) > best:
+                    best, opening = _score(own, context), paragraph
+                paragraph, own = size, 0
+                context |= (role & _HEADING > 0) + 2 * (role & _LANDMARK > 0)
+                if role & _TITLE and not title:
+                    title, title_start = node, size
+                if role & _HEADING and not heading:
+                    heading, heading_start = node, size
+            if not is_start:
+                if innermost >= 0 and table[innermost, _NODE] == node:
+                    table[innermost, _STOP], innermost = linked_size, table[innermost, _OUTER]
+            elif role & _LINK:
+                target, count = _target_of(node, role, length)
+                if count >= 0 and links < len(table):
+                    table[links, _NODE], table[links, _OUTER] = node, innermost
+                    table[links, _TARGET], table[links, _TARGET_LENGTH] = target, count
+                    table[links, _START], table[links, _IMAGE_NODE] = linked_size, 0
+                    innermost, href_bytes = links, href_bytes + count + 1
+                links += count >= 0
+            elif role & _IMAGE and innermost >= 0 and _attribute(node, _ALT, length)[1] >= 0:
+                link = innermost
+                while link >= 0 and not table[link, _IMAGE_NODE]:
+                    table[link, _IMAGE_NODE], link = node, table[link, _OUTER]
+            elif role & _BASE and base_length < 0:
+                base, base_length = _attribute(node, _HREF, length)
+        node, is_start = _next_event(node, is_start and role != _TEXT, role, root)
+    opening = paragraph if _score(own, context) > best else opening
+    if not title:
+        title_start, title_end = heading_start, heading_end
+    return size, title_start, title_end, opening, base, base_length, links, href_bytes
 
 
-@compiled
-def _find_links(events: Array, most: int, length: Array) -> tuple[Array, Array, int]:
-    """Return the base with each link's target and alt text, each link's event, and their count."""
-    room = min(most, len(events) // 2)
-    values, linking = np.empty((1 + 2 * room, 2), np.intp), np.empty(room, np.int64)
-    base, links = _ABSENT, 0
-    for at in range(len(events)):
-        node, role, end = events[at, _NODE], events[at, _ROLE], events[at, _END]
-        if end and role & _BASE and base[1] < 0:
-            base = _attribute(node, _HREF, length)
-        if not (end and role & _LINK):
-            continue
-        href, src = _attribute(node, _HREF, length), _attribute(node, _SRC, length)
-        if (src if role & _FRAME else href)[1] < 0:
-            continue
-        if links < room:
-            alt = _ABSENT
-            for inner in range(at, end):
-                if events[inner, _ROLE] & _IMAGE and alt[1] < 0:
-                    alt = _attribute(events[inner, _NODE], _ALT, length)
-            alt = alt if alt[1] >= 0 else _attribute(node, _ALT, length)
-            values[2 * links + 1, 0], values[2 * links + 1, 1] = href if href[1] > 0 else src
-            values[2 * links + 2, 0], values[2 * links + 2, 1] = alt
-            linking[links] = at
-        links += 1
-    values[0, 0], values[0, 1] = base
-    return values[: 1 + 2 * min(links, room)], linking[:links], links
+@in_place
+def _next_event(node: int, is_start: bool, role: int, root: int) -> tuple[int, bool]:
+    """Step to the next start or end of a node, or to 0. Ends that have no role may be left out."""
+    if is_start:
+        child = lexbor.first_child(node)
+        if child or role:
+            return child or node, child != 0
+    if node == root:
+        return 0, False
+    sibling = lexbor.next_sibling(node)
+    return sibling or lexbor.parent_of(node), sibling != 0
 
 
-@compiled
-def _attribute(node: int, wanted: tuple[int, ...], length: Array) -> tuple[int, int]:
-    """Find an attribute's value. lexbor's own look-up would take `xlink:href` for `href`."""
+@in_place
+def _score(own: int, context: int) -> int:
+    """Score a paragraph as an opening, by its bytes outside links and by what came before it."""
+    return 1 + context + 4 * (own >= PARAGRAPH_BYTES) if own else 0
+
+
+@in_place
+def _target_of(node: int, role: int, length: Array) -> tuple[int, int]:
+    href = _attribute(node, _HREF, length)
+    if href[1] > 0 and not role & _FRAME:
+        return href
+    src = _attribute(node, _SRC, length)
+    if (src if role & _FRAME else href)[1] < 0:
+        return 0, -1
+    return href if href[1] > 0 else (src[0], max(src[1], 0))
+
+
+@in_place
+def _attribute(node: int, wanted: int, length: Array) -> tuple[int, int]:
+    """Find the address and the length of an attribute's value. The length is -1 without one.
+
+    lexbor's own look-up would take `xlink:href` for `href`.
+    """
     attribute = lexbor.first_attribute(node)
     while attribute:
-        length[0] = 0
-        name, same = lexbor.name_of(attribute, _address(length)), 0
-        while length[0] == len(wanted) > same and name[same] == wanted[same]:
-            same += 1
-        if same == len(wanted):
-            value = lexbor.value_of(attribute, _address(length))
+        length[0] = packed = 0
+        name = lexbor.name_of(attribute, lexbor.address_of(length))
+        for at in range(length[0] if length[0] <= 4 else 0):
+            packed = packed << 8 | name[at]
+        if packed == wanted:
+            value = lexbor.value_of(attribute, lexbor.address_of(length))
             return value, length[0] if value else 0
         attribute = lexbor.next_attribute(attribute)
-    return _ABSENT
+    return 0, -1
 
 
-@compiled
-def _gather(pieces: Array) -> tuple[Array, Array]:
-    """Copy the bytes at these addresses end to end, and return them with their offsets."""
-    starts = np.zeros(len(pieces) + 1, np.int64)
-    for at in range(len(pieces)):
-        starts[at + 1] = starts[at] + max(pieces[at, 1], 0)
-    content = np.empty(starts[-1], np.uint8)
-    for at in range(len(pieces)):
-        if pieces[at, 1] > 0:
-            lexbor.copy(_address(content) + starts[at], pieces[at, 0], pieces[at, 1])
-    return content, starts
+@in_place
+def _write_links(
+    table: OutMatrix[np.intp],
+    linked: OutVector[np.uint8],
+    length: OutVector[np.intp],
+    hrefs: OutVector[np.uint8],
+    words: OutVector[np.uint8],
+) -> int:
+    """Write each link's target, and its text or else an alt text. Return the size of the latter."""
+    href_bytes = size = 0
+    for link in range(len(table)):
+        count = table[link, _TARGET_LENGTH]
+        lexbor.copy(lexbor.address_of(hrefs) + href_bytes, table[link, _TARGET], count)
+        hrefs[href_bytes + count], href_bytes = 0, href_bytes + count + 1
+
+        start, stop = _strip(linked, table[link, _START], table[link, _STOP])
+        text, count = lexbor.address_of(linked) + start, stop - start
+        if not count:
+            text, count = _attribute(table[link, _IMAGE_NODE] or table[link, _NODE], _ALT, length)
+        count = min(max(count, 0), 4 * MAX_ANCHOR_CHARACTERS)
+        lexbor.copy(lexbor.address_of(words) + size, text, count)
+        if count > MAX_ANCHOR_CHARACTERS:
+            characters = 0
+            for at in range(size, size + count):
+                characters += words[at] >> 6 != 2
+                count -= characters > MAX_ANCHOR_CHARACTERS
+        words[size + count], size = 0, size + count + 1
+    return size
 
 
-@compiled
-def _address(array: Array) -> np.intp:
-    return np.intp(array.ctypes.data)
+@in_place
+def _strip(text: Array, start: int, stop: int) -> tuple[int, int]:
+    """Narrow a span of UTF-8 as `str.strip` would."""
+    while start < stop:
+        after = start + 1
+        while after < stop and text[after] >> 6 == 2:
+            after += 1
+        if not _is_space(text, start, after):
+            break
+        start = after
+    while start < stop:
+        last = stop - 1
+        while last > start and text[last] >> 6 == 2:
+            last -= 1
+        if not _is_space(text, last, stop):
+            break
+        stop = last
+    return start, stop
+
+
+@in_place
+def _is_space(text: Array, start: int, stop: int) -> bool:
+    point = text[start] & (0xFF >> (stop - start))
+    for at in range(start + 1, stop):
+        point = point << 6 | text[at] & 0x3F
+    return bool(0 <= point < len(_IS_SPACE) and _IS_SPACE[point])

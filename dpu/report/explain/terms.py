@@ -21,6 +21,7 @@ from dpu.method.evaluation.attribution import feature_effects
 from dpu.pages import urls
 from dpu.pages.features.extract import WEB_VIEWS
 from dpu.pages.features.tokens import words_in_buckets
+from dpu.pages.html.links import Links
 from dpu.pages.page import Page, hash64
 from dpu.report.explain.locate import SegmentRow
 from dpu.report.explain.neighbours import Neighbours
@@ -88,7 +89,7 @@ class TermNamer:
         keys = set(self._url_keys().tolist())
         for segment, rows in self._linking_pages(buckets - names.keys()):
             for page in self._read(segment, rows):
-                links = (page.links or {}) if isinstance(page, Page) else {}
+                links = (page.links or Links()) if isinstance(page, Page) else Links()
                 words = "\n".join(text for to, text in links.items() if hash64(to) in keys)
                 names |= _name_words(buckets, words, ANCHORS)
         return names

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from selectolax.lexbor import LexborNode
 
@@ -38,10 +39,8 @@ def extract_outline(root: LexborNode) -> Outline:
         node.insert_before(_BREAK)
         node.insert_after(_BREAK)
     links = [it for it in found["link"] if ("src" if it.tag_id == _FRAME else "href") in it.attrs]
-    anchors = [
-        (link.attrs.sget("href") or link.attrs.sget("src"), _text_of(link)[:MAX_ANCHOR_CHARACTERS])
-        for link in links[:MAX_LINKS]
-    ]
+    hrefs = _entries(it.attrs.sget("href") or it.attrs.sget("src") for it in links[:MAX_LINKS])
+    words = _entries(_text_of(it)[:MAX_ANCHOR_CHARACTERS] for it in links[:MAX_LINKS])
     base = next((node.attrs.sget("href") for node in found["base"] if "href" in node.attrs), None)
     for node in found["not prose"]:
         node.decompose(recursive=False)
@@ -53,7 +52,11 @@ def extract_outline(root: LexborNode) -> Outline:
     for node in root.css(f"h1, {LANDMARKS.replace(' ', ', ')}"):
         node.insert_before(_HEADING if node.tag == "h1" else _LANDMARK)
     text, opening = _unmarked(root.text())
-    return Outline(title_text, text, opening, base, len(links), anchors)
+    return Outline(title_text, text, opening, base, len(links), hrefs, words)
+
+
+def _entries(each: Iterable[str]) -> bytes:
+    return "".join(f"{entry}\0" for entry in each).encode()
 
 
 def _unmarked(marked: str) -> tuple[str, str]:

@@ -1,7 +1,5 @@
 """The compiled walk over a document, against the plain one."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -22,12 +20,12 @@ PART = st.one_of(
     st.sampled_from(
         ["word", " ", "\xa0é😀", "\0", "&#xD800;", "<!--c-->", "<![CDATA[d]]>", "z" * 190]
     ),
+    st.sampled_from(["\u2003\x1f\x85", "\u3000", "\u200b", "😀" * 199]),
 )
 
 
 def outlines_of(markup):
-    found = (each.extract_outline(LexborHTMLParser(markup).root) for each in (outline, reference))
-    return [replace(each, anchors=list(each.anchors)) for each in found]
+    return [each.extract_outline(LexborHTMLParser(markup).root) for each in (outline, reference)]
 
 
 @settings(max_examples=1500, deadline=None)
@@ -35,6 +33,7 @@ def outlines_of(markup):
 @example("<svg><title>no</title></svg><h1>a<br>b<nav>no</nav></h1><h1>c")
 @example("<a href=x alt=own><img><img alt=first><img alt=second></a><a href=y alt=own>")
 @example("<base><base href=a><base href=b><frameset><frame src=c><frame href=d>")
+@example("<a href=x><svg><a href=y>" + "many words <p>" * 30_000)
 @example("<a href=x>x</a>" * (outline.MAX_LINKS + 1))
 def test_the_loop_finds_what_the_plain_walk_does(markup):
     fast, plain = outlines_of(markup)
