@@ -11,14 +11,29 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from dpu.method.core.compiled import Matrix, OutMatrix, Vector, compiled, frozen, in_place
+from dpu.method.core.compiled import (
+    Matrix,
+    OutMatrix,
+    OutVector,
+    Vector,
+    compiled,
+    frozen,
+    in_place,
+)
 from dpu.method.core.rows import Array, Rows, present
 from dpu.method.core.scaling import PickledWithoutCaches, Scaling
 
 TILE_ROWS = 1024
 _ROWS_FOR_DISTANCES = 1024
 # Smaller values are zero for every purpose, and their products would be subnormal, which is slow.
-_LOWEST_EXPONENT = -40.0
+_LOWEST_EXPONENT = -58.0
+# A polynomial for (2^x - 1) / x between 0 and 1, from its highest power down, true to 1e-8.
+_SLOPES = tuple(
+    np.polynomial.Chebyshev.interpolate(lambda x: (2**x - 1) / x, 5, (0, 1))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .astype(np.float32)
+)
 
 # Adding a dense row costs about as much as scattering this share of its entries one by one.
 _DENSE_SHARE = 1 / 12
@@ -88,15 +103,20 @@ class Kernel(PickledWithoutCaches):
     def matrix(self, rows: Rows) -> Array:
         """Compute the kernel of scaled rows with the centres, (n, b), in float32."""
         out = np.empty((rows.shape[0], self.size), np.float32)
-        for _ in self.tiles(rows, out):
-            pass
+        for start, tile in self.tiles(rows, out):
+            if self.width is not None:
+                self._to_gaussians(tile, rows, start, np.zeros(self.size))
         return out
 
     def weighted_sum(self, rows: Rows, theta: Array) -> Array:
         """Compute `matrix(rows) @ theta`, summed in float64, holding one tile at a time."""
         sums = np.empty(rows.shape[0])
         for start, tile in self.tiles(rows):
-            sums[start : start + len(tile)] = dense_dot(tile, theta)
+            sums[start : start + len(tile)] = (
+                dense_dot(tile, theta)
+                if self.width is None
+                else self._to_gaussians(tile, rows, start, theta)
+            )
         return sums
 
     def collapse(self, theta: Array) -> Array:
@@ -112,10 +132,9 @@ class Kernel(PickledWithoutCaches):
         return squared_norms(self.centres)
 
     def tiles(self, rows: Rows, out: Array | None = None) -> Iterator[tuple[int, Array]]:
-        """Compute the matrix tile by tile, in `out` or else in one reused buffer."""
+        """Multiply rows with the centres tile by tile, in `out` or else in one reused buffer."""
         count = rows.shape[0]
         buffer = np.empty((min(count, TILE_ROWS), self.size), np.float32)
-        norms = squared_norms(rows) if self.width is not None else np.empty(0)
         for start in range(0, count, TILE_ROWS):
             stop = min(start + TILE_ROWS, count)
             tile = buffer[: stop - start] if out is None else out[start:stop]
@@ -123,15 +142,16 @@ class Kernel(PickledWithoutCaches):
                 np.matmul(rows[start:stop], self.centres.T, out=tile)
             else:
                 self._index.products(rows, start, tile)
-            if self.width is not None:
-                _to_exponents(
-                    tile,
-                    frozen(norms[start:stop], np.float32),
-                    frozen(self._centre_norms, np.float32),
-                    np.float32(1 / (2 * self.width**2)),
-                )
-                np.exp(tile, out=tile)
             yield start, tile
+
+    def _to_gaussians(self, tile: Array, rows: Rows, start: int, theta: Array) -> Array:
+        """Turn a tile of products into the kernel's values, and return their weighted sums."""
+        assert self.width is not None
+        own = rows if len(tile) == rows.shape[0] else rows[start : start + len(tile)]
+        sums, rate = np.empty(len(tile)), np.float32(np.log2(np.e) / (2 * self.width**2))
+        norms = frozen(squared_norms(own), np.float32), frozen(self._centre_norms, np.float32)
+        _to_gaussians(tile, *norms, rate, frozen(theta, np.float64), sums)
+        return sums
 
 
 def squared_distances(rows: Rows) -> Array:
@@ -183,18 +203,31 @@ def squared_norms(rows: Rows) -> Array:
 
 
 @in_place
-def _to_exponents(
+def _to_gaussians(
     tile: OutMatrix[np.float32],
     row_norms: Vector[np.float32],
     centre_norms: Vector[np.float32],
-    gamma: np.float32,
+    rate: np.float32,
+    theta: Vector[np.float64],
+    sums: OutVector[np.float64],
 ) -> None:
-    lowest, zero, two = np.float32(_LOWEST_EXPONENT), np.float32(0), np.float32(2)
-    for row in range(tile.shape[0]):
-        norm = row_norms[row]
-        for j in range(tile.shape[1]):
-            exponent = gamma * (two * tile[row, j] - norm - centre_norms[j])
-            tile[row, j] = min(max(exponent, lowest), zero)
+    """Write 2 ^ (-rate x squared distance). With NumPy's `exp`, that would take three passes."""
+    lowest, zero, one = np.float32(_LOWEST_EXPONENT), np.float32(0), np.float32(1)
+    for row in range(len(tile)):
+        values, norm, total = tile[row], row_norms[row], 0.0
+        for j in range(len(values)):
+            square = norm + centre_norms[j] - values[j] - values[j]
+            exponent = -rate * (square if square > zero else zero)
+            exponent = exponent if exponent > lowest else lowest
+            whole = np.floor(exponent)
+            part, slope = exponent - whole, zero
+            for coefficient in _SLOPES:
+                slope = slope * part + coefficient
+            power = np.int32(np.int32(whole) + 127 << 23).view(np.float32)  # 2 ^ whole
+            values[j] = (one + slope * part) * power
+        for j in range(len(values)):
+            total += values[j] * theta[j]
+        sums[row] = total
 
 
 @compiled
