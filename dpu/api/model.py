@@ -13,7 +13,7 @@ from dpu.engine.filter.scorer import PageScorer, find_model
 from dpu.errors import InputError, listed
 from dpu.io.addresses import PathLike
 from dpu.method.core.rows import Array
-from dpu.pages.columns import PageColumns, PageContents, PlainRecords
+from dpu.pages.columns import PageColumns, PageContents
 from dpu.pages.page import Rejected
 from dpu.pages.readers.bulk import read_plain_records
 from dpu.pages.readers.fields import NO_FIELD, Fields, field_paths, record_to_page
@@ -60,14 +60,19 @@ class Model:
         columns. One string or record gives an array of one score. A page is scored by the views
         that it has, which never include `anchors`. With none, as for a null, it scores 0.
         """
-        items, scores = iter(self._as_items(pages)), [np.empty(0)]
+        items = iter(self._as_items(pages))
+        scores: list[Array] = []
         seen: set[str] = set()
+        reads_text = self._fields.text and "text" in self._scorer.ratios
         while batch := list(islice(items, _BATCH_ROWS)):
-            start = _BATCH_ROWS * (len(scores) - 1)
-            scores.append(self._scorer.score(self._read(batch, start, seen)))
+            start = _BATCH_ROWS * len(scores)
+            if reads_text and set(map(type, batch)) == {str}:
+                scores.append(self._scorer.score_texts(batch))
+            else:
+                scores.append(self._scorer.score(self._read(batch, start, seen)))
         if seen:
             self._check_fields(seen)
-        return np.concatenate(scores)
+        return scores[0] if len(scores) == 1 else np.concatenate([np.empty(0), *scores])
 
     def _as_items(self, pages: Any) -> Iterable[Any]:
         """Turn any accepted input into strings and records."""
@@ -103,8 +108,6 @@ class Model:
             )
 
     def _read(self, batch: list[Any], start: int, seen: set[str]) -> PageContents:
-        if self._fields.text and "text" in self._scorer.ratios and set(map(type, batch)) == {str}:
-            return PlainRecords.of_texts(batch)
         records = list(map(self._as_record, batch))
         rows = range(start, start + len(batch))
         if plain := read_plain_records(records, rows, _INPUT, self._fields, seen):

@@ -19,13 +19,11 @@ from dpu.method.core.rows import Array
 from dpu.pages import urls
 from dpu.pages.html.links import Links
 from dpu.pages.page import (
-    MAX_CHARACTERS,
     SNIPPET_CHARACTERS,
     Page,
     choose_title,
     hash_record,
     identify,
-    utf8,
 )
 
 Texts: TypeAlias = pa.LargeBinaryArray
@@ -49,14 +47,6 @@ class PlainRecords:
     captured: Sequence[int | None]
     vectors: Sequence[Mapping[str, Array]]
     dataset: Sequence[str]
-
-    @classmethod
-    def of_texts(cls, texts: Sequence[str]) -> Self:
-        count, packed = len(texts), pack_texts([utf8(it[:MAX_CHARACTERS]) for it in texts])
-        blank, files = [""] * count, [("", "")] * count
-        return cls(
-            files, range(count), blank, blank, blank, packed, [None] * count, [{}] * count, blank
-        )
 
     def __len__(self) -> int:
         return len(self.id)

@@ -1,6 +1,8 @@
 """Scores pages that are in no corpus. `dpu.load_model` uses this too, so it imports no Dask."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,10 +11,12 @@ from dpu.errors import InputError, listed
 from dpu.io.addresses import PathLike
 from dpu.io.place import Place, place_at
 from dpu.method.core.model import ViewRatio, combine
-from dpu.method.core.rows import Array
+from dpu.method.core.rows import Array, Rows
 from dpu.pages import FEATURE_VERSION
 from dpu.pages.columns import PageContents
 from dpu.pages.features.extract import WEB_VIEWS, extract_views
+from dpu.pages.features.tokens import count_terms
+from dpu.pages.page import MAX_CHARACTERS, utf8
 from dpu.store import commits
 from dpu.store.corpus.segments import ANCHORS
 from dpu.store.model import read_model
@@ -77,18 +81,33 @@ class PageScorer:
     def score(self, pages: PageContents) -> Array:
         return self.combine(self.score_views(pages))
 
+    def score_texts(self, texts: Sequence[str]) -> Array:
+        """Score pages that have only a text, in so few steps that one at a time is cheap too."""
+        counts = count_terms([utf8(it[:MAX_CHARACTERS]) for it in texts], WEB_VIEWS["text"])
+        ratios, (intercept, slope) = self._evaluate("text", counts, "the input"), self._text_line
+        return np.where(np.isnan(ratios), 0.0, intercept + slope * ratios)
+
     def score_views(self, pages: PageContents) -> dict[str, Array]:
         """Return each view's ratios, with NaN for the pages that lack it."""
         scores = dict.fromkeys(self.ratios, np.full(len(pages), np.nan))
         for name, rows in extract_views(pages, self.ratios).items():
-            if rows.shape[1] != (dim := self.ratios[name].basis.scaling.dim):
-                raise InputError(
-                    f"Vector {name!r} has {rows.shape[1]} values in {pages.file[0][0]}, "
-                    f"and {dim} in the model."
-                )
-            scores[name] = self.ratios[name].evaluate(rows)
+            scores[name] = self._evaluate(name, rows, pages.file[0][0])
         return scores
 
     def combine(self, by_view: dict[str, Array]) -> Array:
         weights = [self.ratios[name].weight for name in by_view]
         return combine(list(by_view.values()), weights, self.damping)
+
+    @cached_property
+    def _text_line(self) -> tuple[float, float]:
+        """The intercept and slope of the score in the text's ratio, if that is the only view."""
+        lacking = dict.fromkeys(self.ratios, np.full(2, np.nan))
+        at_zero, at_one = self.combine(lacking | {"text": np.array([0.0, 1.0])}).tolist()
+        return at_zero, at_one - at_zero
+
+    def _evaluate(self, name: str, rows: Rows, source: str) -> Array:
+        if rows.shape[1] != (dim := self.ratios[name].basis.scaling.dim):
+            raise InputError(
+                f"Vector {name!r} has {rows.shape[1]} values in {source}, and {dim} in the model."
+            )
+        return self.ratios[name].evaluate(rows)

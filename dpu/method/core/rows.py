@@ -26,7 +26,7 @@ def present(rows: Rows) -> Array:
     """Tell which rows have the view."""
     if isinstance(rows, np.ndarray):
         return np.asarray(~np.isnan(rows[:, 0]))
-    return np.asarray(np.diff(rows.indptr) > 0)
+    return np.asarray(rows.indptr[1:] > rows.indptr[:-1])
 
 
 def row_bytes(rows: Rows) -> Array:

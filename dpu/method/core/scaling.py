@@ -75,7 +75,7 @@ class TfIdf(PickledWithoutCaches):
         indptr = np.concatenate([[0], np.cumsum(kept)])[rows.indptr]
         return csr(rows.data[kept], rows.indices[kept], indptr, self.dim)
 
-    @property
+    @cached_property
     def _rare_idf(self) -> float:
         return float(1 + np.log((1 + self.rows) / (1 + self.rare)))
 
@@ -89,7 +89,7 @@ class TfIdf(PickledWithoutCaches):
         return idf
 
     def apply(self, counts: sparse.csr_array) -> sparse.csr_array:
-        values = _tfidf(*self._loop_arguments(counts), frozen(self._idf, np.float32))
+        values = _tfidf(*self._loop_arguments(counts), self._idf)
         return csr(values, counts.indices, counts.indptr, self.dim)
 
     def pack_with_idf(self, weights: Array) -> Array:
@@ -99,7 +99,7 @@ class TfIdf(PickledWithoutCaches):
 
     def dot(self, counts: sparse.csr_array, table: Array) -> Array:
         """Compute `apply(counts) @ weights` in one pass, from `pack_with_idf(weights)`."""
-        return _tfidf_dot(*self._loop_arguments(counts), frozen(table, np.uint64))
+        return _tfidf_dot(*self._loop_arguments(counts), table)
 
     def _loop_arguments(
         self, counts: sparse.csr_array
@@ -110,10 +110,10 @@ class TfIdf(PickledWithoutCaches):
                 "values; store integers, or fit again."
             )
         return (
-            frozen(counts.data, np.uint16),
-            frozen(counts.indices, np.int32),
-            frozen(counts.indptr, np.int32),
-            frozen(_SUBLINEAR_TF, np.float32),
+            np.ascontiguousarray(counts.data, np.uint16),
+            np.ascontiguousarray(counts.indices, np.int32),
+            np.ascontiguousarray(counts.indptr, np.int32),
+            _SUBLINEAR_TF,
             float(self.padding * self._rare_idf**2),
             float(self.tilt),
         )

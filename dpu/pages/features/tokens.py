@@ -82,7 +82,7 @@ def count_joined_terms(text: Array, offsets: Array, dim: int) -> sparse.csr_arra
     room = len(text) // 2 + len(offsets) + 1  # A term takes two bytes, counting what ends it.
     is_usual = room <= _USUAL_ROOM and dim <= _USUAL_ROOM
     seen, terms, counts, indices = _THREAD.workspace if is_usual else _workspace(max(room, dim))
-    text, offsets = frozen(text, np.uint8), frozen(offsets, np.int64)
+    text, offsets = np.ascontiguousarray(text), np.ascontiguousarray(offsets, np.int64)
     indptr, tables = np.zeros(len(offsets), np.int32), character_tables()
     filled = _count_terms(text, offsets, *tables, seen[:dim], terms, counts, indices, indptr)
     # SciPy's constructor takes ten times as long as hashing a page.
