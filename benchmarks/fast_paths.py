@@ -79,7 +79,9 @@ _FAST_PATHS = {
         "pages/readers/jsonl.py", "_read_block_in_bulk = lambda *_: None", ("ingest",)
     ),
     "url-terms": FastPath("pages/features/tokens.py", _URL_TERMS_IN_PYTHON, ("ingest",)),
-    "fork-server": FastPath("engine/runtime/fork_server.py", "prepare_workers = lambda: None"),
+    "fork-server": FastPath(
+        "engine/runtime/fork_server.py", "from contextlib import nullcontext as forked_workers"
+    ),
     "chunks": FastPath("store/zarr.py", _THROUGH_ZARR),
     "shuffle": FastPath("engine/runtime/shuffle.py", _A_FILE_FOR_EACH_PAIR, is_scaled_down=True),
 }

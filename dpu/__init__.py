@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from dpu.api.init import init
     from dpu.api.inspect import info, top
     from dpu.api.model import load_model
-    from dpu.api.rank import expansion, fit, page_ids, rank, score
+    from dpu.api.rank import expansion, fit, page_ids, rank
     from dpu.api.report import write_report
     from dpu.api.run import run, submit
     from dpu.api.sample import sample
+    from dpu.api.score import score
     from dpu.api.search import search
     from dpu.api.suggest import suggest
     from dpu.api.verify import verify
@@ -92,10 +93,11 @@ _MODULES = {
         "api.init": ("init",),
         "api.inspect": ("info", "top"),
         "api.model": ("load_model",),
-        "api.rank": ("expansion", "fit", "page_ids", "rank", "score"),
+        "api.rank": ("expansion", "fit", "page_ids", "rank"),
         "api.report": ("write_report",),
         "api.run": ("run", "submit"),
         "api.sample": ("sample",),
+        "api.score": ("score",),
         "api.search": ("search",),
         "api.suggest": ("suggest",),
         "api.verify": ("verify",),

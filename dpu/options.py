@@ -22,7 +22,7 @@ Names = Annotated[list[Name], BeforeValidator(_as_list)]
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 def parse_options(

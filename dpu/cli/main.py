@@ -1,7 +1,5 @@
 """The entry point. Heavy imports wait until a command needs them, so that `--help` is instant."""
 
-import atexit
-import gc
 import io
 import json
 import os
@@ -14,7 +12,7 @@ import dpu
 from dpu.cli.cluster import call_with_cluster
 from dpu.cli.commands import COMMANDS, build_parser
 from dpu.cli.display import describe_job
-from dpu.engine.runtime.fork_server import prepare_workers
+from dpu.cli.startup import load_as_program
 from dpu.text import printable
 from dpu.version import check_platform
 
@@ -28,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = arguments.pop("command")
         check_platform()
         if argv is None:
-            _tune_process(COMMANDS[name].cluster == "always" and "scheduler" not in arguments)
+            load_as_program(COMMANDS[name], "scheduler" not in arguments)
         _run_command(name, arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # `dpu top --all | head`
@@ -41,15 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
-
-
-def _tune_process(needs_workers: bool) -> None:
-    """Change settings of the whole process, which is only right if dpu is the program."""
-    if needs_workers:
-        prepare_workers()
-    # Garbage collection over the imported modules would cost a tenth of start-up and exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -10,17 +10,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    SpinnerColumn,
-    TaskID,
-    TextColumn,
-    TimeElapsedColumn,
-)
-
 from dpu.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
@@ -45,49 +34,15 @@ class _LineHandler(logging.Handler):
         print(time.strftime("%H:%M:%S"), printable(text), file=sys.stderr, flush=True)
 
 
-class _BarHandler(logging.Handler):
-    def __init__(self, display: Progress) -> None:
-        super().__init__()
-        self._display = display
-        self._bars: dict[str, TaskID] = {}
-        self._note: TaskID | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._note is not None:
-            self._display.remove_task(self._note)
-            self._note = None
-        if progress := getattr(record, "progress", None):
-            step, done, tasks, pages = progress
-            if step not in self._bars:
-                self._bars[step] = self._display.add_task(step, pages="")
-            count = f"{pages:,} pages" if pages else ""
-            self._display.update(self._bars[step], completed=done, total=tasks, pages=count)
-        elif record.levelno >= logging.WARNING:
-            self._display.console.out(printable(record.getMessage()), highlight=False)
-        else:
-            self._note = self._display.add_task(
-                printable(record.getMessage()), total=None, pages=""
-            )
-
-
 @contextmanager
 def show_progress() -> Iterator[None]:
-    log, console = logging.getLogger("dpu"), Console(stderr=True)
+    log = logging.getLogger("dpu")
     with ExitStack() as stack:
         handler: logging.Handler = _LineHandler()
-        if sys.stderr.isatty() and not console.is_dumb_terminal:
-            display = Progress(
-                SpinnerColumn(),
-                TextColumn("{task.description}", markup=False),
-                BarColumn(bar_width=24),
-                MofNCompleteColumn(),
-                TimeElapsedColumn(),
-                TextColumn("{task.fields[pages]}"),
-                console=console,
-                transient=True,
-                redirect_stdout=False,
-            )
-            handler = _BarHandler(stack.enter_context(display))
+        if sys.stderr.isatty():
+            from dpu.cli.bars import open_bars  # Rich is slow to import.
+
+            handler = open_bars(stack) or handler
         stack.callback(log.setLevel, log.level)
         stack.callback(log.removeHandler, handler)
         log.setLevel(logging.DEBUG)

@@ -13,7 +13,7 @@ from dpu.text import redact, redact_quoted
 
 
 class FrozenModel(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class JsonRecord(FrozenModel):

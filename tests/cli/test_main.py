@@ -308,6 +308,23 @@ def test_looking_imports_nothing_heavy(site, command):
     assert not imported & {"dask", "distributed", "numba", "sklearn", "zarr", "scipy"}
 
 
+def test_commands_that_fit_nothing_start_without_the_slowest_imports():
+    code = """
+import sys
+from dpu.cli.commands import COMMANDS
+from dpu.cli.startup import load_as_program
+for name in ("score", "filter", "ingest"):
+    load_as_program(COMMANDS[name], is_local=False)
+print(*sys.modules)
+import numpy
+numpy.testing.assert_equal(1, 1)
+"""
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "dpu.engine.score.pipeline" in imported
+    slow = "botocore dask.array numpy.f2py pandas rich.console scipy.special sklearn zarr"
+    assert not imported.intersection(slow.split())
+
+
 @pytest.mark.parametrize(("form", "shown"), [("table", "??"), ("csv", "東京"), ("jsonl", "東京")])
 def test_top_works_in_an_ascii_locale(ingest, client, tmp_path, form, shown):
     corpus = ingest([{"id": "a", "text": "x"}, {"id": "東京", "text": "y"}])["corpus"]

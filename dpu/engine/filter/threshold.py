@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
-from scipy import special
+import scipy
 
 from dpu.engine.filter.plan import Piece
 from dpu.engine.filter.stream import ScoredStream
@@ -108,4 +108,4 @@ def _sampling_error(kept: Array, sizes: Array, sampled_share: float) -> float:
         return 0.0
     residuals, count = kept - sizes * kept.sum() / sizes.sum(), len(sizes)
     variance = (1 - sampled_share) * count * residuals.var(ddof=1) / sizes.sum() ** 2
-    return float(special.stdtrit(count - 1, 0.975) * np.sqrt(variance))
+    return float(scipy.special.stdtrit(count - 1, 0.975) * np.sqrt(variance))

@@ -4,8 +4,8 @@
 caller's arrays, and share the middle steps, which are `drop_copies` and `train`.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from operator import getitem
 from typing import TypeVar, cast
 
@@ -13,6 +13,7 @@ import numpy as np
 from dask.delayed import delayed
 from scipy import sparse
 
+from dpu.engine.fit.fitted import FittedModel
 from dpu.engine.fit.judge import LEARNING, learn_from_labels, prepare_learner
 from dpu.engine.fit.reduce import reduce_to_problem
 from dpu.engine.fit.resolve_seeds import resolve_seeds
@@ -26,13 +27,11 @@ from dpu.engine.scan.dask_arrays import sum_over_chunks
 from dpu.engine.scan.lookup import scan_for_seeds
 from dpu.method import tuning
 from dpu.method.auto.copies import SeedCopies
-from dpu.method.auto.judgements import Learner
 from dpu.method.core.rows import Array
 from dpu.method.core.scaling import TfIdf
 from dpu.method.core.validation import TunedModel
 from dpu.method.options import ModelOptions
 from dpu.seeds.entries import SeedLists
-from dpu.seeds.matching import PageRef
 from dpu.store.corpus.manifest import Corpus
 from dpu.store.corpus.segments import segments_of
 from dpu.store.model import Model
@@ -42,17 +41,6 @@ AnySamples = TypeVar("AnySamples", bound=Samples)
 _SAMPLING = Step("Sampling", "leave wide views out with --views")
 _TUNING = Step("Tuning", "lower --sample, or leave wide views out with --views")
 _SUMMING = Step("Summing moments", "use fewer views with --views")
-
-
-@dataclass(frozen=True, eq=False)
-class FittedModel:
-    """A model, and every name that matched no page. Those of a click log go by falling weight."""
-
-    model: Model
-    unmatched_seeds: list[str]
-    unmatched_excluded: list[str]
-    learner: Learner | None = None  # if it was asked for, to learn from further judgements
-    judged: Mapping[PageRef, bool] = field(default_factory=dict)
 
 
 def fit(

@@ -1,19 +1,23 @@
-"""Starts a command's local workers sooner, by forking them from a server that is already loaded.
+"""Starts a command's local workers sooner, by forking them from a copy of the client.
 
-Each worker would have to import dpu and load the compiled loops. The server does that once, while
-the client does its own imports, so this module must import nothing slow. The server belongs to the
-whole process and keeps the environment of its start, so a call from Python does without it.
+Each worker would have to import all that the client has. So once the client has imported its
+command, and before it starts any thread, it forks the server from which `multiprocessing` then
+forks the workers. A call from Python does without it, since the caller's process may have threads.
 The row `fork-server` of benchmarks/fast_paths.py measures the gain.
 """
 
 import atexit
-import multiprocessing
+import ctypes
+import gc
 import os
 import signal
-import sys
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver, resource_tracker
+from importlib import import_module
+from multiprocessing import connection, forkserver, resource_tracker
+from pathlib import Path
+from typing import Any, NoReturn
 
 # Libraries read these as they load.
 WORKER_VARIABLES = {
@@ -24,6 +28,8 @@ WORKER_VARIABLES = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
 }
 
+_MALLOC_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": -1, "MALLOC_MMAP_THRESHOLD_": -3}  # by glibc's numbers
+
 _start_method = "spawn"
 
 
@@ -31,26 +37,53 @@ def start_method() -> str:
     return _start_method
 
 
-def prepare_workers() -> None:
-    """Start the server, if this platform can. Otherwise workers are spawned."""
+@contextmanager
+def forked_workers() -> Iterator[None]:
+    """Give the workers what this block imports. If no server can start, they are spawned."""
     global _start_method
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return
-    multiprocessing.set_forkserver_preload(["dpu.engine.preload"])
-    # The server would otherwise import from the current folder, and not from where we do.
-    paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    with environment(WORKER_VARIABLES | paths):
+    os.environ.update(WORKER_VARIABLES)
+    resource_tracker.ensure_running()
+    yield
+    with suppress(OSError):  # The temporary folder's path may be too long for a socket.
+        _start_server()
+        _start_method = "forkserver"
+
+
+def _start_server() -> None:
+    """Do as `forkserver.ensure_running` does, except that it starts a new interpreter."""
+    server: Any = forkserver._forkserver
+    address = connection.arbitrary_address("AF_UNIX")  # type: ignore[attr-defined]
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        Path(address).chmod(0o600)
+        listener.listen()
+        watched, alive = os.pipe()  # The server ends when all others have closed `alive`.
+        # The server inherits the block, or an early Ctrl-C would give its traceback.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            resource_tracker.ensure_running()  # This unblocks signals as it starts.
-            # The server inherits the block, or an early Ctrl-C would give its traceback.
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            forkserver.ensure_running()
-        except OSError:  # The temporary folder's path may be too long for a socket.
-            return
+            if not (pid := os.fork()):
+                os.close(alive)
+                _serve(listener.detach(), watched)
+            atexit.register(_stop, pid)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    _start_method = "forkserver"
-    atexit.register(_stop)
+    os.close(watched)
+    server._forkserver_address, server._forkserver_alive_fd = address, alive
+    server._forkserver_pid = pid
+
+
+def _serve(listener: int, watched: int) -> NoReturn:
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            for name, option in _MALLOC_OPTIONS.items():  # glibc read these before they were set.
+                set_option(option, int(WORKER_VARIABLES[name]))
+        import_module("dpu.engine.preload")
+        gc.freeze()  # Collections then skip all this, and leave its memory shared.
+        gc.enable()
+        forkserver.main(listener, watched, [])
+    finally:
+        os._exit(0)
 
 
 @contextmanager
@@ -72,9 +105,9 @@ def _set(variables: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
-def _stop() -> None:
+def _stop(server: int) -> None:
     """Left alone, the server would outlive the command, and keep its pipes open."""
-    if server := getattr(forkserver._forkserver, "_forkserver_pid", None):
-        with suppress(OSError):
+    with suppress(OSError):
+        if not os.waitpid(server, os.WNOHANG)[0]:
             os.kill(server, signal.SIGKILL)
             os.waitpid(server, 0)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
+from distributed.nanny import WorkerProcess
 from distributed.system import MEMORY_LIMIT
 
 from dpu.engine.runtime.fork_server import WORKER_VARIABLES, environment, start_method
@@ -22,12 +23,18 @@ _CONFIG = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
 }
+# Nobody visits these web pages, and each process would import their code as it starts.
+_NO_ROUTES: dict[str, list[str]] = {
+    f"distributed.{it}.http.routes": [] for it in ("scheduler", "worker")
+}
 
 
 @contextmanager
 def local_cluster(workers: int | None, memory_limit: str | None) -> Iterator[LocalCluster]:
+    method = {"distributed.worker.multiprocessing-method": start_method()}
+    WorkerProcess._init_msg_interval = 0.005  # A nanny looks for its worker every 50 ms.
     with (
-        dask.config.set(_CONFIG | {"distributed.worker.multiprocessing-method": start_method()}),
+        dask.config.set(_CONFIG | _NO_ROUTES | method),
         _restore_environment(),
         _hide_main_script(),
         LocalCluster(

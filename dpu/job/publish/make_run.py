@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 import xxhash
 
-from dpu.engine.fit.pipeline import FittedModel
+from dpu.engine.fit.fitted import FittedModel
 from dpu.engine.ranking_deletions import remove_deleted
 from dpu.engine.runtime.executor import CLUSTER_FAILURES, Cluster
 from dpu.engine.scan.verify import find_faults

@@ -2,7 +2,6 @@
 
 A job reuses the current run or makes a new one, and has the guards check it. It then holds the run
 back or publishes it, writes the report, collects garbage, and records its status and metrics.
-`dpu.rank` and `dpu.score` publish without any of these checks and records.
 """
 
 import time
@@ -12,16 +11,16 @@ from typing import Literal, NoReturn
 
 from dpu.engine.runtime.executor import Cluster
 from dpu.errors import DpuError, GuardError, Notice
-from dpu.io.place import Place, place_at
+from dpu.io.place import place_at
 from dpu.job.config import GuardLimits, Job
 from dpu.job.publish import guards
 from dpu.job.publish.make_run import RunSpec, make_run, reusable_run
 from dpu.job.status import StatusWriter
 from dpu.report.html.pipeline import refresh_report, write_held_report
 from dpu.store.garbage import collect_garbage
-from dpu.store.ranking.publication import KIND, REPORT, Publication
+from dpu.store.ranking.publication import REPORT, Publication
 from dpu.store.ranking.runs import Run
-from dpu.summaries import IngestResult, JobResult, RunSummary, without_warnings
+from dpu.summaries import IngestResult, JobResult, without_warnings
 
 
 @dataclass(frozen=True)
@@ -64,17 +63,6 @@ def publish_job(
         "published" if summary["changed"] else "unchanged", summary
     )
     return summary
-
-
-def publish_unguarded(cluster: Cluster, spec: RunSpec, out: Place) -> RunSummary:
-    """Make a run and publish it at once."""
-    with cluster.hold_lock(out, KIND):
-        publication = Publication.read(out)
-        run = make_run(cluster, spec, publication)
-        run.write_summary(run.summary)
-        cluster.raise_if_stopped()
-        publication.publish(run)
-    return run.summary
 
 
 def _decide(

@@ -67,7 +67,9 @@ class MachineCode:
     def save(self, result: Any) -> None:
         if result.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        content = serialize.dumps(result._reduce())
+        *parts, environments = result._reduce()
+        # An environment imports its module, and Numba's own take a tenth of a second.
+        content = serialize.dumps((*parts, [each for each in environments if each.consts]))
         for folder in self._folders:
             partial = folder / f"{uuid.uuid4().hex}.tmp"
             with suppress(OSError):

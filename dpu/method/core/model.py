@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from dpu.method.core.kernels import TILE_ROWS, Kernel, dense_dot, sparse_dot
 from dpu.method.core.rows import Array, Rows, present
@@ -68,7 +68,7 @@ class Calibration:
     offset: float
 
     def probability(self, scores: Array) -> Array:
-        return np.asarray(expit(self.slope * scores + self.offset))
+        return np.asarray(scipy.special.expit(self.slope * scores + self.offset))
 
 
 def score_rows(ratios: Mapping[str, ViewRatio], damping: float, views: Mapping[str, Rows]) -> Array:

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from dpu.errors import InputError
 from dpu.method.core.compiled import Matrix, Vector, compiled, frozen
@@ -234,7 +234,8 @@ def _local_whitening(rows: Array) -> Array:
     if not 1 < dim <= _MAX_DIM_TO_WHITEN or count < 10 * _WHITENING_NEIGHBOURS:
         return np.empty(0, np.float32)
     # The slope settles exact ties ahead of rounding.
-    distances = cdist(rows, rows, "sqeuclidean") * np.linspace(1, 1.001, count)
+    slope = np.linspace(1, 1.001, count)
+    distances = scipy.spatial.distance.cdist(rows, rows, "sqeuclidean") * slope
     near = np.argpartition(distances, _WHITENING_NEIGHBOURS, axis=1)[:, : _WHITENING_NEIGHBOURS + 1]
     steps = (rows[near] - rows[:, None]).reshape(-1, dim)
     lengths = np.linalg.norm(steps, axis=1, keepdims=True)

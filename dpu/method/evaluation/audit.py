@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression, minimize
+import scipy
 from scipy.special import expit
 
 from dpu.method.core.rows import Array
@@ -86,7 +86,9 @@ class AuditCurve:
         judged, good = (np.bincount(it, minlength=len(sizes)) for it in (bands, bands[is_good]))
         rates = expit(_draw_log_odds(*log_odds_prior(edges), judged, good, rng))
         counts = np.cumsum(rng.binomial(sizes - judged, rates), axis=1)
-        falling = isotonic_regression(rates.mean(axis=0), weights=sizes, increasing=False).x
+        falling = scipy.optimize.isotonic_regression(
+            rates.mean(axis=0), weights=sizes, increasing=False
+        ).x
         unseen = np.pad(counts, [(0, 0), (1, 0)])
         return cls(edges, np.sort(positions), np.sort(positions[is_good]), unseen, falling)
 
@@ -187,7 +189,9 @@ def _draw_log_odds(
         return np.asarray(np.eye(len(mean)) + factor.T * (judged * rates * (1 - rates)) @ factor)
 
     start = np.zeros(len(mean))
-    mode = minimize(lambda it: -log_posterior(it), start, (), "trust-exact", gradient, hessian).x
+    mode = scipy.optimize.minimize(
+        lambda it: -log_posterior(it), start, (), "trust-exact", gradient, hessian
+    ).x
     spread = np.linalg.inv(np.linalg.cholesky(hessian(mode)))
 
     def log_excess(normal: Array) -> Array:

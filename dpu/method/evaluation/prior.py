@@ -5,7 +5,7 @@ good rows that all resemble them from many good rows of which they are the clear
 """
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+import scipy
 from scipy.special import expit, log_expit
 
 from dpu.method.core.model import Calibration
@@ -35,7 +35,7 @@ def calibrate(
             return float(np.average(expit(slope * z_scores + guess), weights=weights) - prior)
 
         reach = slope * np.abs(z_scores).max() + 25
-        return float(brentq(excess, -reach, reach))
+        return float(scipy.optimize.brentq(excess, -reach, reach))
 
     slope = _MAX_SLOPE
     if held_out is not None:
@@ -43,7 +43,7 @@ def calibrate(
         seeds = np.quantile(
             z_scores, percentiles.clip(0, 1), weights=weights, method="inverted_cdf"
         )
-        slope = minimize_scalar(
+        slope = scipy.optimize.minimize_scalar(
             lambda slope: -counts @ log_expit(slope * seeds + offset(slope)),
             bounds=(_MIN_SLOPE, _MAX_SLOPE),
         ).x

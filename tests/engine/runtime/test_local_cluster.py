@@ -48,17 +48,15 @@ def test_a_commands_workers_are_forked_with_their_settings_and_end_with_it(tmp_p
     (tmp_path / "script.py").write_text(
         """
 import json, os, sys, psutil, threadpoolctl
-from dpu.engine.runtime.fork_server import prepare_workers
+from dpu.engine.runtime.fork_server import forked_workers
 
 def look():
     threads = {each["num_threads"] for each in threadpoolctl.threadpool_info()}
     return os.getppid(), "dpu.engine.preload" in sys.modules, list(threads)
 
-before = dict(os.environ)
-prepare_workers()
-assert dict(os.environ) == before
-from dpu.engine.runtime.connection import ClusterSpec
-from dpu.engine.runtime.executor import Cluster
+with forked_workers():
+    from dpu.engine.runtime.connection import ClusterSpec
+    from dpu.engine.runtime.executor import Cluster
 cluster = Cluster(ClusterSpec(workers=1))
 print(json.dumps(list(cluster.client.run(look).values())))
 cluster.close()
