@@ -6,7 +6,7 @@ Their texts are one Arrow array of UTF-8, which compiled loops read without a co
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import chain, groupby
+from itertools import groupby
 from operator import attrgetter, iadd
 from typing import Any, Self, TypeAlias, cast
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpu.method.core.compiled import compiled, frozen
+from dpu.method.core.compiled import OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
 from dpu.pages import urls
 from dpu.pages.html.links import Links
@@ -22,13 +22,16 @@ from dpu.pages.page import (
     SNIPPET_CHARACTERS,
     Page,
     choose_title,
-    hash_record,
+    hash128_each,
+    hash_content,
+    hash_record_each,
     identify,
 )
 
 Texts: TypeAlias = pa.LargeBinaryArray
 
 _IS_SPACE = np.array([chr(point).isspace() for point in range(0x3001)])  # No later one is a space.
+_ASCII_WITH_ONE_SPACE = np.where(_IS_SPACE[:128], 32, np.arange(128)).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class PlainRecords:
 
     @cached_property
     def normal_url(self) -> Sequence[str | None]:
-        return [urls.address_of(url) if url else None for url in self.url]
+        return urls.address_of_each(self.url)
 
     @property
     def links(self) -> Sequence[Links | None]:
@@ -94,9 +97,10 @@ class PageColumns:
     def from_plain(cls, records: PlainRecords) -> Self:
         """Build what `make_page` would from each record."""
         count, texts = len(records), records.text
-        names, hashes = zip(
-            *map(identify, records.id, records.url, records.normal_url), strict=True
-        )
+        names, hashes = records.id, hash128_each(bare := list(map(str.strip, records.id)))
+        if not all(bare):
+            identities = list(map(identify, records.id, records.url, records.normal_url))
+            names, hashes = [name for name, _ in identities], [each for _, each in identities]
         snippets = make_snippets(texts)
         titles = list(map(choose_title, records.title, snippets))
         return cls(
@@ -112,7 +116,7 @@ class PageColumns:
             links=records.links,
             captured=records.captured,
             is_cut=[False] * count,
-            record_hash=list(map(hash_record, records.id, records.url, titles)),
+            record_hash=hash_record_each(records.id, records.url, titles),
             vectors=records.vectors,
             dataset=records.dataset,
             canonical=[None] * count,
@@ -138,12 +142,15 @@ class PageColumns:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @property
+    def content_hash(self) -> list[bytes]:
+        return list(map(hash_content, self.id_hash, text_views(self.text), self.vectors))
+
+    @property
     def size(self) -> int:
         """Roughly the memory that the pages hold, in bytes."""
         links = sum(each.size for each in self.links if each is not None)
-        strings = chain(self.id, self.url)
-        vectors = sum(it.nbytes for each in self.vectors if each for it in each.values())
-        characters = sum(map(len, strings)) + len(text_buffers(self.text)[0])
+        vectors = sum(it.nbytes for each in filter(None, self.vectors) for it in each.values())
+        characters = len("".join(self.id)) + len("".join(self.url)) + int(self.text.nbytes)
         return 1000 * len(self) + links + characters + vectors
 
 
@@ -181,35 +188,42 @@ def text_views(texts: Texts) -> Iterator[memoryview]:
 
 def make_snippets(texts: Texts) -> list[str]:
     """Make the snippets that `make_page` would, from many texts of valid UTF-8 at once."""
-    snippets = texts_from_buffers(*_make_snippets(*text_buffers(texts), SNIPPET_CHARACTERS))
-    return list(snippets.view(pa.large_string()).to_pylist())
+    out = np.empty(4 * SNIPPET_CHARACTERS * len(texts) + 4, np.uint8)
+    _write_snippets(*text_buffers(texts), out, ends := np.zeros(len(texts) + 1, np.int64))
+    return list(texts_from_buffers(out, ends).view(pa.large_string()).to_pylist())
 
 
-@compiled
-def _make_snippets(text: Array, starts: Array, most: int) -> tuple[Array, Array]:
-    rows, one = len(starts) - 1, np.uint64(1)
-    out, ends = np.empty(4 * most * rows + 4, np.uint8), np.zeros(rows + 1, np.int64)
-    written = np.uint64(0)
-    for row in range(rows):
+@in_place
+def _write_snippets(
+    text: Vector[np.uint8],
+    starts: Vector[np.int64],
+    out: OutVector[np.uint8],
+    ends: OutVector[np.int64],
+) -> None:
+    one, written = np.uint64(1), np.uint64(0)
+    for row in range(len(starts) - 1):
         at, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        kept = 0
+        room = np.uint64(SNIPPET_CHARACTERS)
         was_space = True
         # One character more than is kept shows whether a last space has a word after it.
-        while at < end and (kept < most or was_space):
-            point, size = np.int64(text[at]), one
-            if point >= 0x80:
-                size = np.uint64(2 + (point >= 0xE0) + (point >= 0xF0))
-                point &= 0x7F >> np.int64(size)
-                for index in range(one, size):
-                    point = point << 6 | text[at + index] & 0x3F
-                    out[written + index] = text[at + index]
+        while at < end and (room or was_space):
+            point = np.uint64(text[at])
+            if point < 0x80 and room:
+                # This has no branch on where words end, which cannot be predicted.
+                is_space = _IS_SPACE[point]
+                is_kept = np.uint64(not (is_space & was_space))
+                out[written] = _ASCII_WITH_ONE_SPACE[point]
+                at, written, room, was_space = at + one, written + is_kept, room - is_kept, is_space
+                continue
+            size = np.uint64((point >= 0xC0) + (point >= 0xE0) + (point >= 0xF0)) + one
+            point &= np.uint64(0xFF) >> size
+            for index in range(one, size):
+                point = point << np.uint64(6) | np.uint64(text[at + index] & 0x3F)
+                out[written + index] = text[at + index]
             is_space = bool(point < len(_IS_SPACE) and _IS_SPACE[point])
-            # This has no branch on where words end, which cannot be predicted.
-            is_kept = (kept < most) & (not (is_space & was_space))
-            out[written] = 32 if is_space else text[at]
-            written += np.uint64(is_kept) * (one if is_space else size)
-            kept += is_kept
+            if room and not (is_space and was_space):
+                out[written] = 32 if is_space else text[at]
+                written, room = written + (one if is_space else size), room - one
             at, was_space = at + size, is_space
-        written -= np.uint64(was_space and kept > 0)
+        written -= np.uint64(was_space and room < SNIPPET_CHARACTERS)
         ends[row + 1] = written
-    return out, ends

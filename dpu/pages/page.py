@@ -1,7 +1,8 @@
 """What readers yield: a page, or the reason why a record is not one. Also the hashes of a page."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -187,9 +188,20 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
+def utf8_each(texts: Sequence[str]) -> list[bytes]:
+    try:
+        return list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        return list(map(utf8, texts))
+
+
 def hash128(text: str) -> bytes:
     """Compute the 128-bit hash by which ids and normalised URLs are matched."""
     return xxhash.xxh3_128_digest(utf8(text))
+
+
+def hash128_each(texts: Sequence[str]) -> list[bytes]:
+    return list(map(xxhash.xxh3_128_digest, utf8_each(texts)))
 
 
 def hashes_as_uint64(hashes: Iterable[bytes]) -> Array:
@@ -210,6 +222,12 @@ def hash64_each(loose_urls: Iterable[bytes]) -> Array:
 def hash_record(id: str, url: str, title: str, markup: bytes = b"") -> int:
     """Hash what a record holds beside its text, to notice when that changes."""
     return xxhash.xxh3_64_intdigest(utf8(f"{id}\0{url}\0{title}\0") + markup)
+
+
+def hash_record_each(ids: Sequence[str], urls: Sequence[str], titles: Sequence[str]) -> list[int]:
+    """Compute `hash_record` of records that have no markup."""
+    records = list(map("\0".join, zip(ids, urls, titles, repeat(""))))
+    return list(map(xxhash.xxh3_64_intdigest, utf8_each(records)))
 
 
 def hash_content(id_hash: bytes, text: bytes | memoryview, vectors: Mapping[str, Array]) -> bytes:

@@ -15,9 +15,9 @@ from dpu.engine.sources.discover import Listing
 from dpu.engine.sources.read import read_listing, refuse_changes
 from dpu.io.place import Place
 from dpu.method.core.rows import Array
-from dpu.pages.columns import PageColumns, PageContents, text_views
+from dpu.pages.columns import PageColumns, PageContents
 from dpu.pages.features.extract import url_keys
-from dpu.pages.page import Outcome, Page, Rejected, Skipped, hash_content, hashes_as_uint64
+from dpu.pages.page import Outcome, Page, Rejected, Skipped, hashes_as_uint64
 from dpu.pages.readers import formats
 from dpu.pages.readers.bulk import RecordBlock
 from dpu.pages.readers.fields import Fields
@@ -104,8 +104,7 @@ class ScoredStream:
         if not len(self.deletions):
             return np.arange(len(pages))
         pages = pages if isinstance(pages, PageColumns) else PageColumns.from_plain(pages)
-        contents = map(hash_content, pages.id_hash, text_views(pages.text), pages.vectors)
-        ids, hashes = (hashes_as_uint64(each)[:, 0] for each in (pages.id_hash, contents))
+        ids, hashes = (hashes_as_uint64(each)[:, 0] for each in (pages.id_hash, pages.content_hash))
         return np.flatnonzero(~self.deletions.covers(ids, url_keys(pages.normal_url), hashes))
 
 

@@ -23,7 +23,6 @@ from dpu.pages.columns import (
     PageColumns,
     PageContents,
     text_buffers,
-    text_views,
     texts_from_buffers,
 )
 from dpu.pages.features.tokens import count_joined_terms, count_terms, count_url_terms
@@ -35,9 +34,10 @@ from dpu.pages.page import (
     hash64,
     hash64_each,
     hash128,
-    hash_content,
+    hash128_each,
     hashes_as_uint64,
     utf8,
+    utf8_each,
 )
 
 # The buckets of each view. Addresses outnumber words, and two that collide look like a link.
@@ -75,13 +75,12 @@ def extract_features(pages: PageColumns) -> FeatureBatch:
     """Extract the features of pages, in their order."""
     keys, links = linking = _keys_and_links(pages)
     views = extract_views(pages, WEB_VIEWS, linking)
-    contents = map(hash_content, pages.id_hash, text_views(pages.text), pages.vectors)
     columns = {
         **{name: _strings(getattr(pages, name)) for name in ("id", "url", "title", "snippet")},
         "id_hash": hashes_as_uint64(pages.id_hash),
-        "url_hash": hashes_as_uint64([hash128(it) if it else bytes(16) for it in pages.normal_url]),
+        "url_hash": _url_hashes(pages.normal_url, keys),
         "url_key": keys,
-        "content_hash": hashes_as_uint64(contents),
+        "content_hash": hashes_as_uint64(pages.content_hash),
         "record_hash": np.array(pages.record_hash, np.uint64),
         "tokens": _row_sums(views["text"]),
         "captured": _times(pages.captured),
@@ -157,7 +156,17 @@ def _keys_and_links(pages: PageContents) -> _Linking:
 
 
 def url_keys(addresses: Iterable[str | None]) -> Array:
-    return np.array([hash64(urls.loosen(it)) if it else 0 for it in addresses], np.uint64)
+    given = list(addresses)
+    keys = np.zeros(len(given), np.uint64)
+    loose = utf8_each(list(map(urls.loosen, filter(None, given))))
+    keys[np.fromiter(map(bool, given), np.bool_, len(given))] = hash64_each(loose)
+    return keys
+
+
+def _url_hashes(addresses: Sequence[str | None], keys: Array) -> Array:
+    hashes = np.zeros((len(addresses), 2), np.uint64)
+    hashes[keys != 0] = hashes_as_uint64(hash128_each(list(filter(None, addresses))))
+    return hashes
 
 
 def _canonical_keys(addresses: Sequence[str | None], own: Array) -> Array:
@@ -189,7 +198,7 @@ def _strings(values: Sequence[str]) -> pa.Array:
 
 
 def _times(captured: Iterable[int | None]) -> Array:
-    times = np.array([NO_TIME if time is None else time for time in captured], np.int64)
+    times = pa.array(captured, pa.int64()).fill_null(NO_TIME).to_numpy()
     return np.where(times == UNREADABLE_TIME, NO_TIME, times)
 
 
