@@ -18,10 +18,10 @@ from benchmarks.speed.parts import billion, dense, filtering, fit, large, startu
 from benchmarks.speed.report import Report
 
 PARTS: dict[str, Callable[[Bench, Report], None]] = {
-    "pipeline": text.pipeline,
-    "stored": text.stored,
-    "filter": filtering.stream,
+    "text": text.against_fasttext,
+    "text-peers": text.against_slower_peers,
     "load-model": filtering.in_process,
+    "many": filtering.many_pages,
     "workers": text.workers,
     "fit": fit.four_views,
     "warc": warc.to_corpus,

@@ -61,7 +61,7 @@ class Report:
         _say(f"TARGET {label}: {_shown(value)} ({bound}): {verdict.upper()}")
 
     def check(self, label: str, is_right: bool) -> None:
-        self.checks[label] = bool(is_right)
+        self.checks[label] = bool(is_right) and self.checks.get(label, True)  # in every repeat
         if not is_right:
             _say(f"WRONG: it is not true that {label}")
 

@@ -7,6 +7,7 @@ additions of the matrix products count as work, and of the symmetric one only ha
 
 import shutil
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -37,10 +38,15 @@ def gaussian(bench: Bench, report: Report) -> None:
         fit = dpu(
             "fit", corpus, "--seeds", listed, "--model", model, *settings, reading=corpus, on=on
         )
-        sgemm = peer("sgemm", None, seconds=0.2 if report.is_quick else 2).summary["flops"]
-        score = dpu(
-            "score", corpus, "--model", model, "--out", folder / "out", reading=corpus, on=on
-        )
+        rates, scores = [], []
+        for _ in range(bench.repeats):  # These alternate, and only a part of each run is timed.
+            rates.append(
+                peer("sgemm", None, seconds=0.2 if report.is_quick else 2).summary["flops"]
+            )
+            ranked = bench.fresh("scored") / "ranked"
+            score = dpu("score", corpus, "--model", model, "--out", ranked, reading=corpus, on=on)
+            scores.append(score.summary["timings"]["Scoring"])
+        sgemm, scoring = median(rates), median(scores)
         out = bench.fresh("scores/rbf")
         given = {"corpus": corpus, "model": model, "view": VECTOR, "scheduler": on.address}
         rbf = peer("rbf", corpus, on, out=out, **given)
@@ -59,11 +65,10 @@ def gaussian(bench: Bench, report: Report) -> None:
     report.figure("reading the stored bytes: MB a second", read["bytes"] / read["seconds"] / 1e6)
     report.figure("sgemm: GFLOP a second", sgemm / 1e9)
     kernel, gram = 2 * rows * DENSE_DIM * centres, rows * centres * (centres + 1)
-    scoring, moments = (
-        score.summary["timings"]["Scoring"],
-        fit.summary["timings"]["Summing moments"],
-    )
-    report.target("scoring: share of the sgemm bound", kernel / sgemm / scoring, at_least=0.7)
+    moments = fit.summary["timings"]["Summing moments"]
+    report.figure("scoring: seconds", scoring)
+    report.figure("scoring: share of the rate of reading", read["seconds"] / scoring)
+    report.target("scoring: share of the sgemm bound", kernel / sgemm / scoring, at_least=0.85)
     report.target(
         "moments: share of the sgemm bound", (kernel + gram) / sgemm / moments, at_least=0.6
     )

@@ -1,49 +1,16 @@
-"""Text pages through `dpu filter` and `dpu.load_model`, against fastText's prediction alone."""
+"""Text pages through `dpu.load_model`, and very many of them through `dpu filter`."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.json
 
 from benchmarks.speed.bench import Bench, dpu, files_in, is_installed, peer
-from benchmarks.speed.checks import Scored
-from benchmarks.speed.data import planted
-from benchmarks.speed.parts import text, text_peers
+from benchmarks.speed.parts import large, text, text_peers
 from benchmarks.speed.report import Report, ratio
-from dpu.method.core.rows import Array
 
-_KEPT_SHARE = 0.1
-
-
-def stream(bench: Bench, report: Report) -> None:
-    pages, made = bench.sizes.text, text.whole_job(bench).summary
-    sources, ranked = bench.sources("text", pages), Scored.read(made["ranking"])
-    count = int(_KEPT_SHARE * pages)
-    threshold = float(ranked.scores[count - 1 : count + 1].mean())
-    best = np.sort(ranked.numbers[ranked.scores >= threshold])
-    fasttext = text_peers.fasttext_seconds(bench, report)
-    for label, cut, expected in (
-        ("dpu filter --min-score", ("--min-score", threshold), best),
-        ("dpu filter --fraction", ("--fraction", _KEPT_SHARE), best),
-        ("dpu filter, writing every page", (), np.arange(pages)),
-    ):
-        to = bench.fresh("filtered")
-        run = dpu("filter", sources, "--model", made["model"], "--to", to, *cut, reading=sources)
-        report.run(label, run, pages)
-        shards = (pyarrow.json.read_json(it)["id"] for it in files_in(to) if it.parent == to)
-        kept = np.concatenate([_numbers(ids) for ids in shards])
-        report.check(f"{label} keeps the ranking's pages", np.array_equal(np.sort(kept), expected))
-        name, times = f"{label}: times as fast as fastText", ratio(fasttext, run.seconds)
-        if "--min-score" in cut:
-            report.target(name, times, at_least=5)
-        else:
-            report.figure(name, times)
-        shutil.rmtree(to)
-
-
-def _numbers(ids: pa.ChunkedArray) -> Array:
-    return planted.numbers_of(ids.to_pylist())
+_KEPT_SHARE = 0.01
+_COPIES = (5, 50)  # of the text pages
 
 
 def in_process(bench: Bench, report: Report) -> None:
@@ -57,6 +24,37 @@ def in_process(bench: Bench, report: Report) -> None:
     ).summary
     for size, least in ((1000, 5), (1, 1)):
         ours, theirs = seconds[f"dpu {size}"], seconds.get(f"fasttext {size}")
-        report.figure(f"load_model, {size:,} at a time: pages a second", 1 / ours)
-        label = f"load_model, {size:,} at a time: times as fast as fastText"
-        report.target(label, ratio(theirs, ours), at_least=least)
+        label = f"load_model, {size:,} at a time"
+        report.figure(f"{label}: pages a second", 1 / ours)
+        report.figure(f"{label}: share of the rate of encoding", seconds[f"encoding {size}"] / ours)
+        report.target(f"{label}: times as fast as fastText", ratio(theirs, ours), at_least=least)
+
+
+def many_pages(bench: Bench, report: Report) -> None:
+    """The sources are hard links to the same files. Each size has a new cluster, as in `large`."""
+    made, runs = text.whole_job(bench).summary, []
+    sources = bench.sources("text", bench.sizes.text)
+    threshold, best = text.best_pages(made["ranking"], _KEPT_SHARE)
+    for copies in _COPIES:
+        folder, pages = bench.fresh("many"), copies * bench.sizes.text
+        _link(sources, folder / "sources", copies)
+        flags = ("--model", made["model"], "--to", folder / "kept", "--min-score", threshold)
+        with bench.cluster() as on:
+            runs.append(run := dpu("filter", folder / "sources", *flags, reading=sources, on=on))
+        report.run(f"dpu filter of {copies} copies", run, pages)
+        report.check(f"every page of {copies} copies is read", run.summary["read"] == pages)
+        is_right = np.array_equal(text.kept_in(folder / "kept"), np.repeat(best, copies))
+        report.check(f"each of {copies} copies keeps the ranking's pages", is_right)
+        shutil.rmtree(folder)
+    few, many = runs
+    label = "times the CPU, for 10 times the pages"
+    report.target(label, many.cpu_seconds / few.cpu_seconds, at_most=11)
+    large.check_workers(report, runs)
+    large.compare_memory(report, [many], [few], "that for a tenth of the pages")
+
+
+def _link(sources: Path, folder: Path, copies: int) -> None:
+    folder.mkdir()
+    for path in files_in(sources):
+        for copy in range(copies):
+            (folder / f"{copy:03d}-{path.name}").hardlink_to(path)

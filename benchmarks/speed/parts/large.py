@@ -38,10 +38,10 @@ def growth(bench: Bench, report: Report) -> None:
     _check(bench, report, "dpu rank, large", made.large, batch * times)
     report.figure("stored bytes a page", bytes_in(_corpus(bench)) / (batch * times))
     small, large = [made.ingests[0], made.small], [*made.ingests, made.large]
-    _check_workers(report, large)
+    check_workers(report, large)
     cpu = sum(run.cpu_seconds for run in large) / sum(run.cpu_seconds for run in small)
     report.target(f"times the CPU, for {times} times the pages", cpu, at_most=1.1 * times)
-    _compare_memory(report, large, small, "that at the small size")
+    compare_memory(report, large, small, "that at the small size")
 
 
 def all_rows(bench: Bench, report: Report) -> None:
@@ -54,8 +54,8 @@ def all_rows(bench: Bench, report: Report) -> None:
         report.run(label, run, pages)
         scored.append(_check(bench, report, label, run, pages))
     report.check("the moments are over every row", whole.summary["fit"]["sample"] == pages)
-    _check_workers(report, [whole])
-    _compare_memory(report, [whole], [usual], "that with the default sample")
+    check_workers(report, [whole])
+    compare_memory(report, [whole], [usual], "that with the default sample")
     for name in ("AUC", "average precision"):
         sampled, full = (report.figures[f"{label}: {name}"] or 0 for label in runs)
         report.figure(f"{name} lost by the default sample", full - sampled)
@@ -109,14 +109,14 @@ def _check(bench: Bench, report: Report, label: str, run: Measured, pages: int) 
     return check_ranking(report, label, run.summary["ranking"], pages, seeds)
 
 
-def _check_workers(report: Report, runs: Sequence[Measured]) -> None:
+def check_workers(report: Report, runs: Sequence[Measured]) -> None:
     """A third process would be a worker that was killed for its memory and replaced."""
     report.check("no worker was replaced", all(len(run.worker_bytes) == 2 for run in runs))
     largest = max(size for run in runs for size in run.worker_bytes)
     report.target("GB of the largest worker", largest / 1e9, at_most=_WORKER_BYTES / 1e9)
 
 
-def _compare_memory(
+def compare_memory(
     report: Report, runs: Sequence[Measured], usual: Sequence[Measured], against: str
 ) -> None:
     for role in ("client", "scheduler"):

@@ -1,6 +1,5 @@
 """Prepares, times and checks the peers that read text."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +21,18 @@ _NEGATIVES = 5000
 
 
 def fasttext_seconds(bench: Bench, report: Report) -> float | None:
-    run = _fasttext(bench, "words", bench.sizes.text)
+    run = run_fasttext(bench, "words", bench.sizes.text) if is_installed("fasttext") else None
+    return noted_fasttext_seconds(bench, report, run)
+
+
+def noted_fasttext_seconds(bench: Bench, report: Report, run: Measured | None) -> float | None:
     _note(bench, report, "fastText", "words", run)
     return run.seconds if run else None
 
 
 def bigram_seconds(bench: Bench, report: Report) -> float | None:
     last = bench.sizes.bigram_subset
-    run = _fasttext(bench, "bigrams", last)
+    run = run_fasttext(bench, "bigrams", last) if is_installed("fasttext") else None
     _note(bench, report, "fastText with bigrams, 100 wide", "bigrams", run, last)
     return projected(run, last / bench.sizes.text)
 
@@ -68,10 +71,7 @@ def fasttext_model(bench: Bench, name: str, pages: int) -> Path:
     return path
 
 
-@cache
-def _fasttext(bench: Bench, name: str, last: int) -> Measured | None:
-    if not is_installed("fasttext"):
-        return None
+def run_fasttext(bench: Bench, name: str, last: int) -> Measured:
     pages, out = bench.sizes.text, bench.fresh(f"scores/{name}")
     sources = bench.sources("text", pages, last if last < pages else None)
     model = fasttext_model(bench, name, pages)

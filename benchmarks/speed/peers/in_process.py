@@ -18,7 +18,10 @@ def run(sources: str, model: str, fasttext_model: str | None) -> dict[str, float
     """Return the median seconds a text, by scorer and size of batch."""
     with files_of(sources)[0].open("rb") as lines:
         texts = [orjson.loads(line)["text"].replace("\n", " ") for line in islice(lines, _TEXTS)]
-    scorers: dict[str, Callable[[list[str]], object]] = {"dpu": dpu.load_model(model).score}
+    scorers: dict[str, Callable[[list[str]], object]] = {
+        "dpu": dpu.load_model(model).score,
+        "encoding": lambda batch: list(map(str.encode, batch)),  # to UTF-8, which both must do
+    }
     if fasttext_model:
         from fasttext import load_model
 
