@@ -16,7 +16,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, compress, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -355,37 +355,40 @@ def _is_hashed(character: str) -> bool:
     return ord(character) >= _TABLE_SIZE or bool(character_tables()[2][ord(character)])
 
 
-def _fold(character: str) -> str:
+def _fold(text: str) -> str:
     """Give one form for every case, width and composition of a character."""
-    if character == "İ":  # Folds to i and a combining dot, which no lower-case text has.
-        return "i"
-    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    text = text.replace("İ", "i")  # It would get a combining dot, which no lower-case text has.
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
 
 
 @cache
 def character_tables() -> tuple[Array, Array, Array]:
     """Tabulate each code point's kind, multiplier and addend."""
-    kinds = [_SEPARATOR] * _TABLE_SIZE
-    multipliers = [1] * _TABLE_SIZE
-    addends = [0] * _TABLE_SIZE
-    for point in range(_TABLE_SIZE):
-        character = chr(point)
-        if unicodedata.category(character)[0] not in "LNM":
-            continue
-        folded = [part for part in _fold(character) if unicodedata.category(part)[0] in "LNM"]
-        if not folded:
-            continue
-        kinds[point] = _MARK if unicodedata.category(folded[0])[0] == "M" else _LETTER
-        for part in folded:
-            multipliers[point] = multipliers[point] * _BASE % 2**64
-            addends[point] = (addends[point] * _BASE + ord(part)) % 2**64
+    characters = np.arange(_TABLE_SIZE, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    initials = np.frombuffer("".join(map(unicodedata.category, characters)).encode(), "S1")[::2]
+    is_kept = np.isin(initials, [b"L", b"N", b"M"])
+    # Every process waits for this, so all characters are folded in one call, with NULs between.
+    folded = _fold("\0".join(compress(characters, is_kept.tolist())))
+    parts = np.frombuffer(folded.encode("utf-32-le"), "<u4")
+    owners = np.flatnonzero(is_kept)[np.cumsum(parts == 0)]
+    is_part = is_kept.take(parts, mode="clip") | (parts >= _TABLE_SIZE)
+    parts, owners = parts[is_part], owners[is_part]
+    places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+
+    kinds = np.full(_TABLE_SIZE, _SEPARATOR, np.uint8)
+    is_mark = initials.take(parts[places == 0], mode="clip") == b"M"
+    kinds[owners[places == 0]] = np.where(is_mark, _MARK, _LETTER)
+    multipliers, addends = np.ones(_TABLE_SIZE, np.uint64), np.zeros(_TABLE_SIZE, np.uint64)
+    for place in range(places.max() + 1):
+        points = owners[places == place]
+        multipliers[points] *= np.uint64(_BASE)
+        addends[points] = addends[points] * np.uint64(_BASE) + parts[places == place]
     for point in _INVISIBLE:
         kinds[point], multipliers[point], addends[point] = _MARK, 1, 0
-    kind = np.array(kinds, np.uint8)
     for first, last in _UNSPACED_RANGES:
-        block = kind[first : last + 1]
+        block = kinds[first : last + 1]
         block[block == _LETTER] = _UNSPACED
-    return frozen(kind, np.uint8), frozen(multipliers, np.uint64), frozen(addends, np.uint64)
+    return frozen(kinds, np.uint8), frozen(multipliers, np.uint64), frozen(addends, np.uint64)
 
 
 @in_place
