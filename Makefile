@@ -16,8 +16,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	$(BIN)/dpu demo
 
-# Two processes, since the tests spend much of their time waiting for their clusters.
+# Two processes, since the tests spend much of their time waiting for their clusters. The loops are
+# compiled first, or whichever test met one would get the message about it.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m dpu.precompile
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests without constraints.txt, on the versions that `pip install .` takes today.
@@ -25,6 +27,7 @@ test-newest: | $(BIN)/uv
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(BIN)/python -m venv "$$folder"; \
 	$(BIN)/uv pip install --quiet --python "$$folder" --editable '.[dev]'; \
+	"$$folder/bin/python" -m dpu.precompile; \
 	"$$folder/bin/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The demo, installed outside the checkout: from a wheel, and from this repository's last commit.

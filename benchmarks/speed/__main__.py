@@ -14,7 +14,17 @@ from pathlib import Path
 from benchmarks.speed.bench import FULL, QUICK, Bench
 from benchmarks.speed.data.__main__ import add_real_flags
 from benchmarks.speed.data.real import Real
-from benchmarks.speed.parts import billion, dense, filtering, fit, large, startup, text, warc
+from benchmarks.speed.parts import (
+    billion,
+    dense,
+    filtering,
+    first_run,
+    fit,
+    large,
+    startup,
+    text,
+    warc,
+)
 from benchmarks.speed.report import Report
 
 PARTS: dict[str, Callable[[Bench, Report], None]] = {
@@ -29,6 +39,7 @@ PARTS: dict[str, Callable[[Bench, Report], None]] = {
     "large": large.growth,
     "all-rows": large.all_rows,
     "startup": startup.commands_alone,
+    "first-run": first_run.against_the_second,
     "billion": billion.rehearse,
 }
 

@@ -33,10 +33,10 @@ def check_functions() -> None:
 
 
 def _bind(name: str, arguments: int, result: Any = types.intp, library: Any = _library) -> Any:
-    if function := getattr(library, name, None):
-        add_symbol(f"dpu_{name}", ctypes.cast(function, ctypes.c_void_p).value)
-    else:
+    if not (function := getattr(library, name, None)):
         missing.append(name)
+        function = ctypes.CDLL(None).abort  # A loop is linked even if it is only compiled ahead.
+    add_symbol(f"dpu_{name}", ctypes.cast(function, ctypes.c_void_p).value)
     return types.ExternalFunction(f"dpu_{name}", result(*[types.intp] * arguments))
 
 
