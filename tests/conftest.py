@@ -10,10 +10,11 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 import dpu
+from benchmarks.seaweedfs import BUCKET, NO_S3, seaweedfs
 from dpu.pages.encoder import DEFAULT_ENCODER
 from tests import samples
 from tests.processes import dask_cluster
-from tests.servers import BUCKET, NO_S3, seaweedfs
+from tests.servers import tool
 
 _USERS_ENVIRONMENT = dict(os.environ)
 # Before anything starts, so that no test and no process of one can reach a real account.
@@ -69,7 +70,7 @@ def client(cluster):
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     """A SeaweedFS server, with its `port` and the `environment` that its clients need."""
-    with seaweedfs(tmp_path_factory.mktemp("s3")) as server:
+    with seaweedfs(tool("weed"), tmp_path_factory.mktemp("s3")) as server:
         yield server
 
 

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import yaml
 
+from benchmarks.seaweedfs import free_ports
 from tests.deploy.files import (
     DEPLOY,
     ROOT,
@@ -19,7 +20,7 @@ from tests.deploy.files import (
     resources,
     run,
 )
-from tests.servers import free_ports, tool
+from tests.servers import tool
 
 
 def test_the_image_installs_the_whole_package_from_what_it_copies(tmp_path):

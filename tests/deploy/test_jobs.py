@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import dpu
+from benchmarks.seaweedfs import s3_store
 from tests import samples
 from tests.deploy.files import JOBS, replaced
-from tests.servers import s3_store
 
 
 def test_the_quick_start_ranks_pages(job, client):

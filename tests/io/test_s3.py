@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import dpu
+from benchmarks.seaweedfs import s3_store
 from dpu.engine.sources import discover
 from dpu.engine.sources import listing as walking
 from dpu.engine.sources.roots import Tree, resolve_sources
@@ -29,7 +30,6 @@ from tests.io import samples
 from tests.io.samples import contents, found, jsonl, lay_out
 from tests.io.servers import FAULTS, Proxy, Server, serving
 from tests.samples import assert_same_ranking, codes, stored_terms
-from tests.servers import s3_store
 
 
 @pytest.fixture(params=["folder", "bucket"])
