@@ -20,7 +20,7 @@ from obstore.store import ObjectStore, from_url
 
 from dpu.errors import InputError, StorageError
 from dpu.io.addresses import bucket_and_key
-from dpu.io.stream import FileStatus, RemoteFile, changed_error
+from dpu.io.stream import FileStatus
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -49,6 +49,7 @@ class Diagnosis(NamedTuple):
     lacks_bucket: bool
     was_retried: bool
     is_network_error: bool
+    is_range_refused: bool  # An empty object has no range, and Azure counts none from the end.
 
 
 class _UnreadableKeyError(StorageError):
@@ -121,7 +122,8 @@ def diagnose(error: Exception) -> Diagnosis:
         reason = "the bucket is in another region; set AWS_REGION"
     lacks_bucket = bool(re.search("NoSuchBucket|ContainerNotFound", whole))
     was_retried = bool(re.search(r"after \d+ retries", whole))
-    return Diagnosis(reason, lacks_bucket, was_retried, "HTTP error" in whole)
+    is_range_refused = bool(re.search("status code: 416|suffix range requests", text))
+    return Diagnosis(reason, lacks_bucket, was_retried, "HTTP error" in whole, is_range_refused)
 
 
 def is_readable(key: str) -> bool:
@@ -133,25 +135,25 @@ def status(address: str) -> FileStatus:
     return _status(request(address, lambda store, key: store.head(key)))
 
 
-class ObjectFile(RemoteFile):
-    """An object in a bucket. Each read is one request."""
+def read_part(address: str, part: slice) -> tuple[memoryview, FileStatus]:
+    """Read `[start:stop]` or `[-count:]` of an object, and learn its status by the same request."""
 
-    def __init__(self, address: str) -> None:
-        self._address, self.status = address, status(address)
-
-    def readall(self) -> bytes:
-        return self._next(self.status.size)
-
-    def _fetch(self, count: int) -> bytes:
-        span = self._position, min(self._position + count, self.status.size)
-
-        def get(store: ObjectStore, key: str) -> bytes:
+    def get(store: ObjectStore, key: str) -> tuple[memoryview, FileStatus]:
+        span: Any = (part.start, part.stop) if part.start >= 0 else {"suffix": -part.start}
+        try:
             result = store.get(key, options={"range": span})
-            if _status(result.meta) != self.status:
-                raise changed_error(self._address)
-            return bytes(result.bytes())
+        except BaseError as error:
+            if not diagnose(error).is_range_refused:
+                raise
+        else:
+            found = _status(result.meta)
+            return memoryview(result.bytes()), found
+        found = _status(store.head(key))
+        start, stop, _ = part.indices(found.size)
+        content = store.get_range(key, start=start, end=stop) if start < stop else b""
+        return memoryview(content), found
 
-        return request(self._address, get) if span[0] < span[1] else b""
+    return request(address, get)
 
 
 def children(address: str) -> tuple[set[str], dict[str, FileStatus]]:

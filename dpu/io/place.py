@@ -2,7 +2,7 @@
 
 import errno
 import fcntl
-import io
+import operator
 import os
 import random
 import re
@@ -11,13 +11,12 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 from obstore.exceptions import AlreadyExistsError, PreconditionError
@@ -36,16 +35,20 @@ from dpu.io.addresses import (
     parent_of,
     shown,
 )
+from dpu.io.object_file import ObjectFile
 from dpu.io.object_store import request, store_at
+from dpu.io.overlap import overlap
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 DATED_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 DRAFT = re.compile(r"\.dpu-[0-9a-f]{16}")  # the name of a file that is still being written
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _WRITER = "dpuwrite"  # an object's metadata, by which a `compare_and_swap` knows its own write
 _SWAPS, SWAP_WAIT = 14, 0.05  # about half a minute in all
-_REQUESTS_AT_ONCE = 10
+_KEYS_PER_DELETE = 1000
+_FOOTER_BYTES = 2**16  # Parquet and Arrow files are read from their ends.
 
 
 def unique_name() -> str:
@@ -67,6 +70,7 @@ class Place(ABC):
     """
 
     address: str
+    has_latency: ClassVar[bool] = False  # whether each request waits for a server
 
     def __truediv__(self, name: str) -> Self:
         return type(self)(f"{self.address.rstrip('/')}/{name}")
@@ -98,15 +102,13 @@ class Place(ABC):
         """Whether an object or a folder is here."""
         return next(self.sizes(), None) is not None
 
-    def for_each(self, request: Callable[[Item], None], items: Iterable[Item]) -> None:
-        """Make a request for each item, as many at once as suits this kind of place."""
-        for item in items:
-            request(item)
+    def for_each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Make a request for each item. They overlap where each has to wait for a server."""
+        return overlap(request, items) if self.has_latency else list(map(request, items))
 
-    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
-        """Fill the buffers in turn, and return the object's size, whatever theirs is."""
-        stream = io.BytesIO(self.read(name))
-        return sum(map(stream.readinto, buffers)) + len(stream.read())
+    def together(self, *requests: Callable[[], Any]) -> list[Any]:
+        """Make requests that do not depend on each other, and return their results."""
+        return self.for_each(operator.call, requests)
 
     def create(self, name: str, buffers: Sequence[Any]) -> None:
         """Write a new object that may be seen in part, so only where nobody looks yet."""
@@ -140,6 +142,10 @@ class Place(ABC):
     def read(self, name: str) -> bytes: ...
 
     @abstractmethod
+    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
+        """Fill the buffers in turn, and return the object's size, whatever theirs is."""
+
+    @abstractmethod
     def open(self, name: str) -> AbstractContextManager[Any]:
         """Open an object so that Arrow can read a part of it."""
 
@@ -156,6 +162,10 @@ class Place(ABC):
 
         Otherwise raise FileExistsError. Of writers that expect the same, only one succeeds.
         """
+
+    def delete(self, name: str) -> None:
+        """Remove one object, if it is there."""
+        (self / name).remove()
 
     @abstractmethod
     def remove(self) -> None:
@@ -289,6 +299,8 @@ class Folder(Place):
 class Bucket(Place):
     """A place in a bucket. Its folders are only prefixes, and whatever is written is durable."""
 
+    has_latency = True
+
     def has(self, name: str) -> bool:
         with suppress(FileNotFoundError):
             return bool(object_store.status(str(self / name)))
@@ -304,18 +316,18 @@ class Bucket(Place):
     def objects(self) -> ObjectStore:
         return store_at(self.address)
 
-    def for_each(self, request: Callable[[Item], None], items: Iterable[Item]) -> None:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            list(threads.map(request, items))
-
     def read(self, name: str) -> bytes:
-        content = request(str(self / name), lambda store, key: bytes(store.get(key).bytes()))
-        if not content:
-            object_store.status(str(self / name))  # SeaweedFS reads a folder as an empty object.
-        return content
+        return bytes(self._get(name))
+
+    def read_into(self, name: str, buffers: Sequence[Any]) -> int:
+        rest = content = self._get(name)
+        for buffer in buffers:
+            memoryview(buffer)[: len(rest)] = rest[: len(buffer)]
+            rest = rest[len(buffer) :]
+        return len(content)
 
     def open(self, name: str) -> AbstractContextManager[Any]:
-        return remote.open_remote(str(self / name), buffer=0)
+        return remote.as_file(ObjectFile(str(self / name), slice(-_FOOTER_BYTES, None)))
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         is_large = len(content) > 2**30
@@ -350,26 +362,45 @@ class Bucket(Place):
 
         self._put(name, put)
 
+    def delete(self, name: str) -> None:
+        self._delete([bucket_and_key(str(self / name))[1]])
+
     def remove(self) -> None:
         keys, folders = (key for key, _ in self._keys_and_sizes()), set[str]()
         top = len(bucket_and_key(self.address)[1])
-        while batch := list(islice(keys, 1000)):
-            self._delete(batch)
+        batch = list(islice(keys, _KEYS_PER_DELETE))
+        while batch:
             folders |= {key[:at] for key in batch for at in range(top, len(key)) if key[at] == "/"}
-        if folders and self.address.startswith("s3"):  # SeaweedFS would go on listing them.
-            self._delete(sorted(folders, reverse=True))
-            self._prune()
+            following = list(islice(keys, _KEYS_PER_DELETE))
+            # SeaweedFS would go on listing the folders.
+            has_folders = bool(folders) and not following and self.address.startswith("s3")
+            self._delete(batch := batch + sorted(folders, reverse=True) * has_folders)
+            is_in_order = len(batch) <= _KEYS_PER_DELETE  # More go in several requests at once.
+            if has_folders and (not is_in_order or object_store.children(self.address)[0]):
+                self._prune()
+            batch = following
 
     def write_obstacle(self) -> None:
         """Raise for a missing bucket, which some servers would create, however mistyped."""
         (self / unique_name()).names()
 
+    def _get(self, name: str) -> memoryview:
+        content = request(str(self / name), lambda store, key: memoryview(store.get(key).bytes()))
+        if not content:
+            object_store.status(str(self / name))  # SeaweedFS reads a folder as an empty object.
+        return content
+
     def _keys_and_sizes(self) -> Iterator[tuple[str, int]]:
-        key = bucket_and_key(self.address)[1]
-        with suppress(FileNotFoundError):
-            if key:
-                yield key, object_store.status(self.address).size
-        for relative, status in object_store.walk(self.address):
+        key, below = bucket_and_key(self.address)[1], object_store.walk(self.address)
+
+        def own() -> list[tuple[str, int]]:
+            with suppress(FileNotFoundError):
+                return [(key, object_store.status(self.address).size)] if key else []
+            return []
+
+        here, first = self.together(own, lambda: list(islice(below, 1)))
+        yield from here
+        for relative, status in chain(first, below):
             if object_store.is_readable(relative):
                 yield f"{key}/{relative}".lstrip("/"), status.size
 

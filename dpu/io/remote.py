@@ -10,7 +10,10 @@ from typing import BinaryIO, cast
 
 from dpu.io import http, hub, object_store
 from dpu.io.addresses import is_hub, is_web
+from dpu.io.object_file import ObjectFile, ObjectStream
 from dpu.io.stream import FileStatus, RemoteFile
+
+_OPENING, _BUFFERED_OPENING = 2**10, 2**20  # the bytes that opening an object fetches
 
 _begun: ContextVar[dict[str, http.WebFile] | None] = ContextVar("begun", default=None)
 
@@ -50,8 +53,8 @@ def begin_download(url: str) -> Iterator[FileStatus]:
 def open_remote(address: str, buffer: int, *, is_streamed: bool = False) -> Iterator[BinaryIO]:
     """Open a file so that a request fetches `buffer` bytes, or with 0 just what is asked for.
 
-    From the web, one request fetches all of a file that `is_streamed`, that is, read mostly in
-    order.
+    A file `is_streamed` if it is read mostly in order. One request then fetches all of it from the
+    web, and a bucket is read ahead.
     """
     raw: RemoteFile
     if is_web(address):
@@ -59,8 +62,17 @@ def open_remote(address: str, buffer: int, *, is_streamed: bool = False) -> Iter
         raw = begun or http.WebFile(address, reads_ahead=is_streamed)
     elif is_hub(address):
         raw = hub.open_file(address, reads_ahead=is_streamed)
+    elif is_streamed:
+        raw = ObjectStream(address)
     else:
-        raw = object_store.ObjectFile(address)
+        raw = ObjectFile(address, slice(0, _BUFFERED_OPENING if buffer else _OPENING))
+    with as_file(raw, buffer, is_streamed=is_streamed) as file:
+        yield file
+
+
+@contextmanager
+def as_file(raw: RemoteFile, buffer: int = 0, *, is_streamed: bool = False) -> Iterator[BinaryIO]:
+    """Provide the file to a parser. If a request fails, that is the block's error."""
     with raw:
         try:
             if not (is_streamed or raw.status.has_ranges):

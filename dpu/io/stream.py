@@ -33,7 +33,8 @@ def changed_error(address: str) -> InputError:
 class ReadOnlyStream(io.RawIOBase):
     """A stream whose subclass only has to say how to get the next bytes."""
 
-    _next: Callable[[int], bytes]  # returns up to so many bytes, and none only at the end
+    # It returns up to so many bytes, and none only at the end.
+    _next: Callable[[int], bytes | memoryview]
 
     def readable(self) -> bool:
         return True
@@ -58,7 +59,7 @@ class RemoteFile(ReadOnlyStream):
     failure: Exception | None = None
     _position = 0
 
-    def _fetch(self, count: int) -> bytes:
+    def _fetch(self, count: int) -> bytes | memoryview:
         """Request up to `count` bytes from the current position."""
         raise NotImplementedError
 
@@ -72,7 +73,7 @@ class RemoteFile(ReadOnlyStream):
         self._position = position
         return position
 
-    def _next(self, count: int) -> bytes:
+    def _next(self, count: int) -> bytes | memoryview:
         if self.failure:  # A parser that reads on must not wait out an outage again.
             raise self.failure
         try:

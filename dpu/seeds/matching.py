@@ -11,7 +11,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple, Self, TypeVar
 
@@ -89,10 +88,13 @@ class SegmentSearch:
     def __init__(self, number: int, segment: Segment) -> None:
         self._number, self._segment = number, segment
         self.rows = segment.live()
+        self._id_hashes: Array | None = None
 
-    @cached_property
+    @property
     def id_hashes(self) -> Array:
-        return self._segment.column("id_hash", self.rows)
+        if self._id_hashes is None:  # `cached_property` would make other segments wait.
+            self._id_hashes = self._segment.column("id_hash", self.rows)
+        return self._id_hashes
 
     def find(self, wanted: WantedKeys) -> list[PageRef]:
         """Return the pages with a wanted id or URL key, and one page of each wanted content."""

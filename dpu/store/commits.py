@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from dpu.errors import DpuError, InputError
@@ -21,9 +22,8 @@ Schema = TypeVar("Schema", bound=JsonRecord)
 
 def kind_of(place: Place) -> str | None:
     """Return "corpus", "model" or "ranking" for one of dpu's folders, and otherwise None."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return str(json.loads(place.read(_MARKER))["attributes"]["dpu"])
-    return "ranking" if place.has(CURRENT) and (place / "runs").exists() else None
+    marked, has_current = place.together(partial(_marked_kind, place), partial(place.has, CURRENT))
+    return marked or ("ranking" if has_current and (place / "runs").exists() else None)
 
 
 def wrong_kind_error(place: Place, kind: str = "corpus, model or ranking") -> InputError:
@@ -32,29 +32,36 @@ def wrong_kind_error(place: Place, kind: str = "corpus, model or ranking") -> In
 
 
 def require_kind(place: Place, kind: str) -> None:
-    found = kind_of(place)
-    if found is None:
-        raise wrong_kind_error(place, kind)
-    if found != kind:
-        raise InputError(f"{place} is a {found}, not a {kind}.")
+    if _marked_kind(place) != kind:
+        _require(place, kind_of(place), kind)
 
 
-def check_writable(place: Place, kind: str) -> None:
-    """Refuse, before any work, a destination that cannot be written or is someone else's."""
-    if obstacle := place.write_obstacle():
-        raise InputError(f"Cannot write a {kind} to {place}: {obstacle}.")
-    if kind_of(place) is not None:
-        require_kind(place, kind)
+def check_writable(place: Place, kind: str) -> bool:
+    """Refuse, before any work, a destination that cannot be written or is someone else's.
+
+    Return whether it is new.
+    """
+
+    def check_obstacle() -> None:
+        if obstacle := place.write_obstacle():
+            raise InputError(f"Cannot write a {kind} to {place}: {obstacle}.")
+
     # A ranking adds only `runs` and a few files, so it may share a folder.
-    elif _has_name_clash(place) if kind == "ranking" else _has_foreign_files(place):
+    has_others = _has_name_clash if kind == "ranking" else _has_foreign_files
+    _, found, is_in_use = place.together(
+        check_obstacle, partial(kind_of, place), partial(has_others, place)
+    )
+    if found is not None:
+        _require(place, found, kind)
+    elif is_in_use:
         raise InputError(f"{place} holds other files and is not a dpu {kind}; choose a new folder.")
+    return found is None
 
 
 @contextmanager
 def claim(place: Place, kind: str) -> Iterator[None]:
     """Create `place` as a folder of this kind, and undo that if the block fails with it empty."""
-    check_writable(place, kind)
-    needs_marker = kind != "ranking" and not place.has(_MARKER)
+    needs_marker = check_writable(place, kind) and kind != "ranking"
     with place.make_folder():
         try:
             if needs_marker:
@@ -64,7 +71,7 @@ def claim(place: Place, kind: str) -> Iterator[None]:
         except BaseException:
             with suppress(DpuError, OSError):
                 if needs_marker and place.names() == [_MARKER]:
-                    (place / _MARKER).remove()
+                    place.delete(_MARKER)
             raise
 
 
@@ -108,11 +115,13 @@ def manifest_path(version: int) -> str:
 def read_manifest(
     place: Place, schema: type[Schema], version: int | None = None
 ) -> tuple[int, Schema]:
-    require_kind(place, schema.kind)
-    version = version or latest_version(place)
-    if version == 0:
+    def read() -> tuple[int, Schema]:
+        if number := version or latest_version(place):
+            return number, schema.read(place, manifest_path(number))
         raise InputError(f"{place} is an empty {schema.kind}: nothing was ever committed to it.")
-    return version, schema.read(place, manifest_path(version))
+
+    found: tuple[int, Schema] = place.together(partial(require_kind, place, schema.kind), read)[1]
+    return found
 
 
 def commit(place: Place, version: int, manifest: JsonRecord) -> None:
@@ -127,9 +136,22 @@ def commit(place: Place, version: int, manifest: JsonRecord) -> None:
     )
 
 
+def _marked_kind(place: Place) -> str | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return str(json.loads(place.read(_MARKER))["attributes"]["dpu"])
+    return None
+
+
+def _require(place: Place, found: str | None, kind: str) -> None:
+    if found is None:
+        raise wrong_kind_error(place, kind)
+    if found != kind:
+        raise InputError(f"{place} is a {found}, not a {kind}.")
+
+
 def _has_name_clash(place: Place) -> bool:
     """Whether a ranking's files would replace someone else's."""
-    contents = () if (place / "runs").exists() else map(place.read_if_there, BESIDE_RUNS)
+    contents = [] if (place / "runs").exists() else place.for_each(place.read_if_there, BESIDE_RUNS)
     return any(content is not None and not _TOP_FILE_START.match(content) for content in contents)
 
 

@@ -95,7 +95,7 @@ def locked(
             _own_tokens.discard(token)
             with suppress(DpuError, OSError):  # If it cannot be removed, it expires.
                 if (last := read_holder(place)) and last.token == token:
-                    (place / LOCK).remove()
+                    place.delete(LOCK)
 
 
 def cancel(place: Place) -> LockHolder | None:

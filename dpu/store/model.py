@@ -1,6 +1,7 @@
 """A stored model: each view's ratio, and which pages were its seeds or excluded."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ from dpu.summaries import FitSummary
 
 LISTS = ("seeds", "excluded")
 _TFIDF_KEYS = ("rare", "padding", "tilt")
+_SCALING_ARRAYS = {
+    "tfidf": ("rows", "terms", "rows_with_term"),
+    "standardise": ("mean", "spread", "mixing"),
+    "as_given": ("origin",),
+    "unit_length": (),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +79,23 @@ def write_model(place: Place, model: Model) -> ModelManifest:
 
 
 def read_model(place: Place, manifest: ModelManifest) -> Model:
-    group = Group(place / manifest.commit)
+    group, views = Group(place / manifest.commit), manifest.views
+
+    def read_list(name: str) -> dict[str, Array]:
+        columns = place.for_each(group.array, (f"{name}/{column}" for column in SEED_COLUMNS))
+        return dict(zip(SEED_COLUMNS, columns, strict=True))
+
+    ratios, lists = place.together(
+        partial(place.for_each, lambda name: _read_ratio(group, name, views[name]), views),
+        partial(place.for_each, read_list, LISTS),
+    )
     return Model(
         manifest.feature_version,
         manifest.corpus_identity,
-        {name: _read_ratio(group, name, view) for name, view in manifest.views.items()},
+        dict(zip(views, ratios, strict=True)),
         manifest.damping,
         None if manifest.probability is None else Calibration(**manifest.probability.model_dump()),
-        {each: {name: group.array(f"{each}/{name}") for name in SEED_COLUMNS} for each in LISTS},
+        dict(zip(LISTS, lists, strict=True)),
         manifest.fit,
     )
 
@@ -101,19 +117,24 @@ def _scaling_arrays(scaling: Scaling) -> tuple[ScalingName, dict[str, Array]]:
 
 
 def _read_ratio(group: Group, name: str, view: ModelView) -> ViewRatio:
-    def part(kind: str) -> Array:
-        return group.array(f"{kind}/{name}")
+    def read(kind: str) -> Any:
+        is_sparse = kind == "centres" and view.kind == "sparse"
+        path = f"{kind}/{name}"
+        return group.matrix(path, view.dim) if is_sparse else group.array(path)
 
+    kinds = ("centres", "theta", *_SCALING_ARRAYS[view.scaling])
+    centres, theta, *parts = group.place.for_each(read, kinds)
     scaling: Scaling
     if view.scaling == "tfidf":
-        counts = (int(part("rows")[0]), part("terms"), part("rows_with_term"))
-        scaling = TfIdf(view.dim, *counts, view.rare, view.padding, view.tilt)
+        rows, terms, with_term = parts
+        scaling = TfIdf(
+            view.dim, int(rows[0]), terms, with_term, view.rare, view.padding, view.tilt
+        )
     elif view.scaling == "standardise":
-        scaling = Standardise(part("mean"), part("spread"), part("mixing"))
+        scaling = Standardise(*parts)
     elif view.scaling == "unit_length":
         scaling = UnitLength(view.dim)
     else:
-        scaling = AsGiven(view.dim, part("origin"))
-    centres = part("centres") if view.kind == "dense" else group.matrix(f"centres/{name}", view.dim)
+        scaling = AsGiven(view.dim, *parts)
     basis = Basis(scaling, Kernel(centres, view.width))
-    return ViewRatio(basis, part("theta"), view.intercept, view.worth)
+    return ViewRatio(basis, theta, view.intercept, view.worth)

@@ -1,8 +1,11 @@
 """Scratch space: the tables that one task leaves for another, in storage that all workers see."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +16,9 @@ from dpu.store.ranking.parts import checksum_of
 from dpu.store.records import JsonRecord
 
 _OPEN_MARKER = "open"
+_TRUSTED_SECONDS = 2  # less than the grace that a run gives to workers that it cannot reach
+
+_seen_open: dict[Place, float] = {}  # the last space that this process saw open, and when
 
 
 @dataclass(frozen=True)
@@ -32,16 +38,30 @@ class Scratch:
 
     def check_open(self) -> None:
         """Stop a task whose run has been given up, or whose machine has other storage."""
-        if not self.place.has(_OPEN_MARKER):
-            raise DpuError(f"A worker cannot see {self.place}; all workers must share that path.")
+        asked, place = time.monotonic(), self._marked
+        is_open = place.has(_OPEN_MARKER)
+        _seen_open.clear()
+        if not is_open:
+            raise DpuError(f"A worker cannot see {place}; all workers must share that path.")
+        _seen_open[place] = asked
+
+    def poll_open(self) -> None:
+        """Like `check_open`, but a bucket's answer lasts a moment. No record may rest on this."""
+        age = time.monotonic() - _seen_open.get(self._marked, -math.inf)
+        if age > _TRUSTED_SECONDS or not self.place.has_latency:
+            self.check_open()
+
+    @property
+    def _marked(self) -> Place:
+        return self.place
 
     def close(self) -> None:
         with suppress(StorageError):
-            (self.place / _OPEN_MARKER).remove()
+            self.place.delete(_OPEN_MARKER)
             self.place.remove()
 
     def write(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
-        self.check_open()
+        self.poll_open()
         self.place.write(name, _encode(batches))
 
     def read(self, name: str, batch: int) -> pa.RecordBatch:
@@ -72,11 +92,12 @@ class ResumableScratch(Scratch):
     attempt: Scratch  # Tasks stop when this closes.
     written: dict[str, str] = field(default_factory=dict, compare=False)
 
-    def check_open(self) -> None:
-        self.attempt.check_open()
+    @property
+    def _marked(self) -> Place:
+        return self.attempt.place
 
     def write(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
-        self.check_open()
+        self.poll_open()
         self.place.write(name, content := _encode(batches))
         self.track(self.place / name, checksum_of(content))
 
@@ -86,10 +107,9 @@ class ResumableScratch(Scratch):
 
     def run_once(self, name: str, task: Callable[["ResumableScratch"], Any]) -> Any:
         """Return a task's result, in JSON values. It runs again only if its files are damaged."""
-        self.check_open()
         folder = self.place / "steps.done"
         with suppress_damage():
-            done = _TaskRecord.read(folder, name)
+            _, done = folder.together(self.poll_open, partial(_TaskRecord.read, folder, name))
             if all(self._is_intact(*file) for file in done.files.items()):
                 return done.result
         result = task(tracking := replace(self, written={}))

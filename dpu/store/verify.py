@@ -21,7 +21,7 @@ from dpu.store.ranking import runs
 from dpu.store.ranking.parts import open_parquet
 from dpu.store.ranking.pins import read_pins
 from dpu.store.ranking.publication import Publication, read_status
-from dpu.store.zarr import METADATA
+from dpu.store.zarr import METADATA, forget_metadata
 
 # A check raises a DamagedError that names the first bad object that it reads.
 Check: TypeAlias = Callable[[], object]
@@ -159,6 +159,7 @@ def _check_parquet(place: Place) -> None:
 
 def _check_metadata(folder: Place) -> None:
     """dpu opens arrays directly, but other readers of zarr go through the groups."""
+    forget_metadata()
     try:
         kind = json.loads(folder.read(METADATA))["node_type"]
     except (OSError, ValueError, LookupError, TypeError):

@@ -10,6 +10,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import google_crc32c
@@ -111,17 +112,24 @@ class ChunkedArray:
         return values.copy() if len(values) < self.chunk_rows else values
 
     def read_rows(self, rows: Array) -> Array:
-        """Read only the chunks that hold these rows."""
+        """Read these ascending rows, and keep no more of the chunks that hold them."""
         self._check_length(int(rows.max(initial=-1)) + 1)
-        indices, among = np.unique(rows // self.chunk_rows, return_inverse=True)
-        picked: Array = self._read_chunks(indices)[among * self.chunk_rows + rows % self.chunk_rows]
-        return picked
+        indices, starts = np.unique(rows // self.chunk_rows, return_index=True)
+        edges = [*starts, len(rows)]
+        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+
+        def pick(at: int) -> None:
+            own, chunk = slice(*edges[at : at + 2]), self._read_chunks([indices[at]])
+            values[own] = chunk[rows[own] % self.chunk_rows]
+
+        self.place.for_each(pick, range(len(indices)))
+        return values
 
     def _check_length(self, rows: int) -> None:
         if rows > self.shape[0]:
             raise _damage(self.place / METADATA, "is damaged")
 
-    def _read_chunks(self, indices: range | Array) -> Array:
+    def _read_chunks(self, indices: Sequence[int]) -> Array:
         values = np.empty((len(indices), self.chunk_rows, *self.shape[1:]), self.dtype)
 
         def fill(at: int) -> None:
@@ -144,22 +152,16 @@ class Group:
     """Reads what `write_group` wrote. `rows`, where given, are ascending row numbers."""
 
     def __init__(self, place: Place) -> None:
-        self._place = place
+        self.place = place
 
     def array(self, name: str, rows: Array | None = None) -> Array:
-        stored = self._open(name)
-        if rows is None:
-            return stored.read_range(0, stored.shape[0])
-        if len(rows) == 0 or _is_scattered(rows):
-            return stored.read_rows(rows)
-        block = stored.read_range(int(rows[0]), int(rows[-1]) + 1)
-        return block if len(block) == len(rows) else block[rows - rows[0]]
+        return _read(self._open(name), rows)
 
     def matrix(self, name: str, dim: int, rows: Array | None = None) -> sparse.csr_array:
         indptr, (data, indices) = self._read_ragged(name, "indptr", ("data", "indices"), rows)
         # The compiled loops check no bounds. A negative index is a huge unsigned one.
         if len(indices) and indices.view(np.uint32).max() >= dim:
-            raise DamagedError(f"{self._place / name} is damaged: a column is out of range.")
+            raise DamagedError(f"{self.place / name} is damaged: a column is out of range.")
         return csr(data, indices, indptr, dim)
 
     def entries_in(self, name: str, columns: Array) -> tuple[Array, Array, Array]:
@@ -188,17 +190,20 @@ class Group:
         self, name: str, pointer: str, parts: tuple[str, ...], rows: Array | None
     ) -> tuple[Array, list[Array]]:
         """Read rows of varying length. Return their new offsets, and their values in each part."""
-        offsets = self.array(f"{name}/{pointer}")
+        offsets, *stored = self.place.together(
+            partial(self.array, f"{name}/{pointer}"),
+            *(partial(self._open, f"{name}/{part}") for part in parts),
+        )
         rows = np.arange(len(offsets) - 1) if rows is None else rows
         lengths = offsets[rows + 1] - offsets[rows]
         new_offsets = np.concatenate([[0], np.cumsum(lengths)])
         if len(rows) == 0 or _is_scattered(rows):
             shifts = np.repeat(offsets[rows] - new_offsets[:-1], lengths)
             positions = shifts + np.arange(new_offsets[-1])
-            return new_offsets, [self.array(f"{name}/{part}", positions) for part in parts]
+            return new_offsets, self.place.for_each(partial(_read, rows=positions), stored)
         offsets = offsets[rows[0] : rows[-1] + 2]
         span = int(offsets[0]), int(offsets[-1])
-        values = [self._open(f"{name}/{part}").read_range(*span) for part in parts]
+        values = self.place.for_each(lambda part: part.read_range(*span), stored)
         if len(offsets) == len(new_offsets):
             return new_offsets, values
         wanted = np.repeat(np.isin(np.arange(rows[0], rows[-1] + 1), rows), np.diff(offsets))
@@ -206,11 +211,30 @@ class Group:
 
     def _open(self, name: str) -> ChunkedArray:
         try:
-            return ChunkedArray.open(self._place / name)
+            place = self.place / name
+            return _open_once(place) if place.has_latency else ChunkedArray.open(place)
         except DamagedError:
-            if self._place.exists():
+            if self.place.exists():
                 raise
-        raise DamagedError(f"{self._place} is missing, or this machine cannot see it.")
+        raise DamagedError(f"{self.place} is missing, or this machine cannot see it.")
+
+
+# A group never changes and its name is never used again, so its arrays' shapes can be remembered.
+_open_once = lru_cache(maxsize=2**14)(ChunkedArray.open)
+
+
+def forget_metadata() -> None:
+    """Make this process read each array's metadata again, so that it would see damage there."""
+    _open_once.cache_clear()
+
+
+def _read(stored: ChunkedArray, rows: Array | None) -> Array:
+    if rows is None:
+        return stored.read_range(0, stored.shape[0])
+    if len(rows) == 0 or _is_scattered(rows):
+        return stored.read_rows(rows)
+    block = stored.read_range(int(rows[0]), int(rows[-1]) + 1)
+    return block if len(block) == len(rows) else block[rows - rows[0]]
 
 
 def _is_scattered(rows: Array) -> bool:

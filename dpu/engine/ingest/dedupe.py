@@ -17,6 +17,7 @@ from dpu.engine.ingest.draft import Draft
 from dpu.engine.ingest.next_manifest import Update
 from dpu.engine.ingest.precedence import Decision, Records, decide, natural_key
 from dpu.engine.ingest.stats import DedupeCounts
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.shuffle import Shuffle
 from dpu.method.core.rows import Array
@@ -76,7 +77,8 @@ def mask_duplicates(
     buckets = math.ceil(max(rows, 1) / _BUCKET_ROWS)
     ids = Shuffle(scratch, "by-id", len(segments), buckets)
     repeats = Shuffle(scratch, "repeats", buckets, len(segments))
-    for versions in cluster.map("Matching ids", _send_ids, numbers, context=shared, to=ids):
+    send_ids = light(_send_ids, draft.corpus)
+    for versions in cluster.map("Matching ids", send_ids, numbers, context=shared, to=ids):
         last_read |= {file: max(it, last_read[file]) for file, it in versions.items()}
     ids.exchange(cluster)
     sizes = cluster.map("Finding duplicates", _find_repeats, range(buckets), ids=ids, to=repeats)

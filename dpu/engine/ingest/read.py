@@ -116,7 +116,7 @@ class SegmentWriter:
     def write(self) -> None:
         stats, draft = self.stats, self.draft
         where = draft.corpus, draft.staging_dir
-        draft.scratch.check_open()
+        draft.scratch.poll_open()
         self._extract_features()
         if self.batches:
             batch, self.batches = merge_batches(self.batches), []
@@ -178,7 +178,7 @@ def _read_piece(
         elif isinstance(outcome, Rejected) and outcome.is_torn:
             writer.stats.torn.add(source)
         if count % _RECORDS_PER_CANCEL_CHECK == 0:
-            writer.draft.scratch.check_open()
+            writer.draft.scratch.poll_open()
         if isinstance(outcome, PageColumns):
             while outcome:
                 room = writer.draft.segment_rows - writer.rows

@@ -13,6 +13,7 @@ from distributed import Client, KilledWorker, Worker, as_completed
 from distributed.client import FutureCancelledError
 from distributed.comm.core import CommClosedError
 
+from dpu.engine.runtime.bundles import LightTask, into_bundles, run_bundle
 from dpu.engine.runtime.connection import ClusterSpec, Connection
 from dpu.engine.runtime.progress import Progress, Step
 from dpu.errors import DpuError
@@ -81,6 +82,11 @@ class Cluster(Connection):
         self, function: Callable[..., Any], items: Sequence[Any], /, **shared: Any
     ) -> list[Any]:
         """Return a future of `function(item, **shared)` for each item."""
+        if isinstance(function, LightTask):
+            bundles = into_bundles(function, items, self.threads)
+            done = zip(self.submit_each(run_bundle, bundles, **shared), bundles, strict=True)
+            picks = [[future, at] for future, it in done for at in range(len(it.items))]
+            return self.submit_each(_pick, picks)
         key = self._new_key(function)
         keys = [f"{key}-{index}" for index in range(len(items))]
         parts = (slice(at, at + _TASKS_AT_ONCE) for at in range(0, len(items), _TASKS_AT_ONCE))
@@ -202,6 +208,11 @@ def _explain_deaths(error: KilledWorker, step: Step, is_local: bool) -> str:
         f"Workers died again and again during {step.label!r}, most likely for lack of "
         f"memory; {', or '.join(remedies)}."
     )
+
+
+def _pick(results_and_index: list[Any]) -> Any:
+    results, index = results_and_index
+    return results[index]
 
 
 def _is_running(token: str, dask_worker: Worker) -> bool:

@@ -12,6 +12,7 @@ round. The row `shuffle` of benchmarks/fast_paths.py measures the gain.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -93,4 +94,5 @@ class Shuffle:
     def _read(self, level: int, next_lane: int, files: Iterable[int]) -> pa.Table:
         lane, digit = divmod(next_lane, self._fan)
         names = (f"{self.name}/{level}-{lane}-{file}" for file in files)
-        return pa.Table.from_batches([self.scratch.read(name, digit) for name in names])
+        read = partial(self.scratch.read, batch=digit)
+        return pa.Table.from_batches(self.scratch.place.for_each(read, names))

@@ -1,9 +1,9 @@
 """Groups rows of a corpus into chunks, each small enough for one task to read and expand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,9 @@ from dpu.pages.features.extract import FeatureBatch
 from dpu.seeds.matching import PageRef
 from dpu.store.corpus.manifest import Corpus, View
 from dpu.store.corpus.segments import Segment, segments_of
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # At 4,096 centres in all, a chunk's expansions take 134 MB.
 CHUNK_ROWS = 8192
@@ -68,14 +71,21 @@ class Chunk:
     def __len__(self) -> int:
         return sum(len(rows.positions) for rows in self.slices)
 
+    def for_each(self, read: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Make a read of this chunk for each item, all at once if it is in a bucket."""
+        stored = (each.segment for each in self.slices if isinstance(each.segment, Segment))
+        first = next(stored, None)
+        return first.corpus.for_each(read, items) if first else list(map(read, items))
+
     def view(self, name: str, view: View) -> Rows:
-        return stack([each.segment.view(name, view, each.rows()) for each in self.slices])
+        return stack(self.for_each(lambda it: it.segment.view(name, view, it.rows()), self.slices))
 
     def column(self, name: str) -> Array:
-        return np.concatenate([each.segment.column(name, each.rows()) for each in self.slices])
+        parts = self.for_each(lambda it: it.segment.column(name, it.rows()), self.slices)
+        return np.concatenate(parts)
 
     def strings(self, name: str) -> Array:
-        parts = (each.segment.strings(name, each.rows()) for each in self.slices)
+        parts = self.for_each(lambda it: it.segment.strings(name, it.rows()), self.slices)
         return np.concatenate([part.to_numpy(zero_copy_only=False) for part in parts])
 
 

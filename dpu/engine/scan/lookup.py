@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.scan.chunks import AnySegment, Chunk, DocumentSegment, SegmentRows, into_chunks
 from dpu.method.core.rows import Array, present
@@ -78,7 +79,7 @@ def scan_for_seeds(
 
     hits = cluster.map(
         "Finding seeds",
-        _scan_segment,
+        light(_scan_segment, segments[0].corpus),
         list(enumerate(segments)),
         wanted=cluster.share(wanted),
         document_ids=cluster.share(hashes_as_uint64(document_ids)[:, 0]),

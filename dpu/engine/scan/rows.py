@@ -1,6 +1,9 @@
 """Reads a chunk of pages into memory, with all that the method needs to know of them."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +17,16 @@ from dpu.store.corpus.manifest import View
 def read_rows(
     views: Mapping[str, View], chunk: Chunk, weights: Array | None, labelled_keys: Array
 ) -> SampledRows:
-    rows = {name: chunk.view(name, view) for name, view in views.items()}
-    keys, contents = (chunk.column(name)[:, 0] for name in ("id_hash", "content_hash"))
-    hosts = np.array(list(map(host_of, chunk.strings("url"))), object)
+    reads: list[Callable[[], Any]] = [
+        *(partial(chunk.column, name) for name in ("id_hash", "content_hash")),
+        *(partial(chunk.strings, name) for name in ("url", "title", "snippet")),
+        *(partial(chunk.view, name, view) for name, view in views.items()),
+    ]
+    ids, contents, urls, titles, snippets, *values = chunk.for_each(operator.call, reads)
+    rows, keys, contents = dict(zip(views, values, strict=True)), ids[:, 0], contents[:, 0]
+    hosts = np.array(list(map(host_of, urls)), object)
     weights = np.ones(len(keys)) if weights is None else weights
-    openings = np.array(
-        list(map(_opening, chunk.strings("title"), chunk.strings("snippet"))), object
-    )
+    openings = np.array(list(map(_opening, titles, snippets)), object)
     return SampledRows(rows, keys, contents, hosts, openings, weights, np.isin(keys, labelled_keys))
 
 

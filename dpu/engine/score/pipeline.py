@@ -10,6 +10,7 @@ Each task notes its result in the run's folder, so another attempt does not repe
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.progress import Step, report_pages
 from dpu.engine.runtime.shuffle import Shuffle
@@ -36,6 +38,8 @@ from dpu.store.scratch import ResumableScratch
 PART_ROWS = 250_000
 _SAMPLED_ROWS_PER_PART = 256
 _SCORING = Step("Scoring", "ingest into a new corpus with a lower --segment-rows")
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ class _ScorePass:
 
     def scorers(self) -> list[Scorer]:
         models = tuple(runs.model_folder(self.run, name) for name in self.seed_sets)
-        return load_scorers(models, self.corpus_identity)
+        with _loading:  # Tasks that share a worker must not each load a copy.
+            return load_scorers(models, self.corpus_identity)
 
     def shuffle(self, seed_set: str) -> Shuffle:
         return Shuffle(self.scratch, f"scores-{seed_set}", self.segments, self.parts)
@@ -98,7 +103,8 @@ def _find_pivots(
     if score_pass.parts == 1:
         return None
     fraction = _SAMPLED_ROWS_PER_PART * score_pass.parts / score_pass.pages
-    samples = cluster.submit_each(_score_sample, segments, score_pass=score_pass, fraction=fraction)
+    sample = light(_score_sample, segments[0].corpus)
+    samples = cluster.submit_each(sample, segments, score_pass=score_pass, fraction=fraction)
     chosen = cluster.submit(choose_pivots, samples, score_pass.parts)
     pivots: list[Pivots] = cluster.gather("Sampling scores", [chosen])[0]
     return pivots
@@ -148,8 +154,13 @@ def _score_and_send(
 ) -> list[list[int]]:
     """For each seed set, return the shuffle's counts, the seeds, and the pages without a view."""
     rows, scorers, counts = segment.live(), score_pass.scorers(), []
-    strings = {name: segment.strings(name, rows) for name in ("id", "url", "title")}
-    for at, by_view in enumerate(score_views(scorers, segment, rows)):
+    names = ("id", "url", "title")
+    scores, *columns = segment.corpus.together(
+        partial(score_views, scorers, segment, rows),
+        *(partial(segment.strings, name, rows) for name in names),
+    )
+    strings = dict(zip(names, columns, strict=True))
+    for at, by_view in enumerate(scores):
         table = pa.table({**strings, **scorers[at].columns(by_view, segment, rows)})
         parts = np.zeros(len(rows), np.int32) if pivots is None else assign_parts(table, pivots[at])
         sent = score_pass.shuffle(score_pass.seed_sets[at]).write(number, table, parts).tolist()

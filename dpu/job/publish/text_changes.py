@@ -8,11 +8,13 @@ its members have nearly all of the core, and little else.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.method.core.rows import Array, csr, stack
 from dpu.pages.features.extract import WEB_VIEWS
@@ -112,8 +114,9 @@ def compare_texts(
         return TextChanges()
     limit = min(2**64 * _SAMPLE_PAGES // max(each.manifest.pages for each in versions), 2**64 - 1)
     wanted = cluster.share(np.concatenate([np.empty(0, np.uint64), *(top.keys for top in tops)]))
+    sample = light(_sample, now.place)
     samples = [
-        cluster.submit_each(_sample, segments_of(each), limit=np.uint64(limit), wanted=wanted)
+        cluster.submit_each(sample, segments_of(each), limit=np.uint64(limit), wanted=wanted)
         for each in versions
     ]
     compared = cluster.submit(_compare, samples, np.uint64(limit), cluster.share(tops))
@@ -125,13 +128,16 @@ def _sample(segment: Segment, limit: np.uint64, wanted: Array) -> _TextSample:
     keys = segment.column("id_hash", live := segment.live())[:, 0]
     rows = live[is_taken := (keys <= limit) | np.isin(keys, wanted)]
     ids, urls = (segment.strings(name, rows).to_pylist() for name in ("id", "url"))
+    # Read together, the sample's prefix and the few rows after it could span the whole view.
+    parts = np.split(rows, [np.searchsorted(keys, limit, side="right")])
+    counts = segment.corpus.for_each(partial(segment.view, "text", _TEXT), parts)
     return _TextSample(
         keys[is_taken],
         segment.column("content_hash", rows)[:, 0],
         segment.column("tokens", rows),
         np.array([id[:2000] for id in ids], object),
         np.array(list(map(host_of, urls)), object),
-        _Sketches.of(segment.view("text", _TEXT, rows)),
+        _Sketches.of(stack(counts)),
     )
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 from dpu.engine.audit.pipeline import read_audit
@@ -89,13 +90,18 @@ def gather(
         measured, warnings = AuditSection.of(audited), list(audited.warnings)
     names = list(summary["seed_sets"]) if seed_set is None else [run.seed_set(seed_set)]
     names.sort(key=lambda name: name not in first)
-    shown = [_read_seed_set(run, name) for name in names[:_MAX_SEED_SETS]]
+    shown, deletions = run.folder.together(
+        lambda: [_read_seed_set(run, name) for name in names[:_MAX_SEED_SETS]],
+        partial(deletions_of, run),
+    )
 
-    corpus, captions, deletions = None, {}, deletions_of(run)
+    corpus, captions = None, {}
     try:
         corpus = ranked_corpus(run)
         rows = find_rows(corpus, {key for each in shown for key in each.id_hashes()})
-        captions, texts = read_captions(rows), read_texts(corpus, rows)
+        captions, texts = corpus.place.together(
+            partial(read_captions, rows), partial(read_texts, corpus, rows)
+        )
         shown = [replace(each, makeup=Makeup.of(each.top, texts)) for each in shown]
         if len(corpus.manifest.segments) > MAX_SEGMENTS:
             message = f"Snippets were sought in only {MAX_SEGMENTS:,} of the corpus's segments."
@@ -145,15 +151,24 @@ def _is_foreign(summary: RunSummary, name: str) -> bool:
 def _read_seed_set(run: Run, name: str) -> SeedSetContent:
     ranking, seed_set = run.ranking(name), run.summary["seed_sets"][name]
     fit, is_foreign = seed_set["fit"], _is_foreign(run.summary, name)
-    scores, ranked = ScoreCurve.of(ranking), sections.RankedSeeds.of(ranking)
     held_out, quality = sections.SeedPercentiles.of(fit), sections.checked_quality(fit)
     # The held-out seeds and the prior say nothing about the pages of another corpus.
     local, prior = (None, None) if is_foreign else (held_out, fit["prior"])
+
+    def seed_hashes() -> list[bytes]:
+        # Outside documents are mixed in with the held-out seeds, and the model does not list them.
+        if not local or fit.get("seeds_outside"):
+            return []
+        return distinct_seeds(runs.model_folder(run.folder, name), len(local.percentiles))
+
+    scores, ranked, top, hosts, hashes = run.folder.together(
+        partial(ScoreCurve.of, ranking),
+        partial(sections.RankedSeeds.of, ranking),
+        partial(best_pages, ranking, _TOP_PAGES),
+        partial(sections.count_hosts, ranking, seed_set["seeds"], prior),
+        seed_hashes,
+    )
     held_out_scores = scores.at(scores.position_of(local.shares_above())).tolist() if local else []
-    hashes = []
-    # Outside documents are mixed in with the held-out seeds, and the model does not list them.
-    if local and not fit.get("seeds_outside"):
-        hashes = distinct_seeds(runs.model_folder(run.folder, name), len(local.percentiles))
     return SeedSetContent(
         name=name,
         fit=fit,
@@ -162,9 +177,9 @@ def _read_seed_set(run: Run, name: str) -> SeedSetContent:
         is_whole=scores.is_whole,
         recall=RecallChart.of(quality, held_out) if quality else None,
         scores=ScoreChart.of(scores, held_out_scores, [seed.score or 0 for seed in ranked.sample]),
-        top=best_pages(ranking, _TOP_PAGES),
+        top=top,
         bands=sections.cut_into_bands(ranking, scores, local),
-        hosts=sections.count_hosts(ranking, seed_set["seeds"], prior),
+        hosts=hosts,
         ranked_seeds=ranked,
         held_out=local,
         seed_hashes=hashes,

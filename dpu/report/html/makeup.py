@@ -7,10 +7,10 @@ whole main text.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from dpu.method.core.rows import Array, csr
 from dpu.pages.features.extract import WEB_VIEWS
@@ -18,6 +18,7 @@ from dpu.pages.language import UNKNOWN, detect_language, language_name
 from dpu.report.html.sample import RankedPage
 from dpu.store.corpus.captions import FoundRows, id_hashes_of
 from dpu.store.corpus.manifest import Corpus
+from dpu.store.corpus.segments import Segment
 
 _MIN_SHARED_WORDS = 0.85  # as a Jaccard similarity
 _LANGUAGES, _GROUPS = 5, 3
@@ -68,18 +69,22 @@ class Makeup:
 
 def read_texts(corpus: Corpus, found: FoundRows) -> dict[bytes, StoredText]:
     """Return by id hash what the corpus stores of the text of those pages that have any."""
-    stored: dict[bytes, StoredText] = {}
     if (view := corpus.manifest.views.get("text")) is None:
-        return stored
-    for segment, rows in found:
-        counts: sparse.csr_array = segment.view("text", view, rows)
-        snippets, tokens = segment.strings("snippet", rows), segment.column("tokens", rows)
+        return {}
+
+    def in_segment(segment: Segment, rows: Array) -> dict[bytes, StoredText]:
+        counts, snippets, tokens, keys = corpus.place.together(
+            partial(segment.view, "text", view, rows),
+            partial(segment.strings, "snippet", rows),
+            partial(segment.column, "tokens", rows),
+            partial(id_hashes_of, segment, rows),
+        )
         terms = np.split(counts.indices, counts.indptr[1:-1])
         texts = map(StoredText, snippets.to_pylist(), tokens.tolist(), terms)
-        stored |= {
-            key: it for key, it in zip(id_hashes_of(segment, rows), texts, strict=True) if it.tokens
-        }
-    return stored
+        return {key: it for key, it in zip(keys, texts, strict=True) if it.tokens}
+
+    stored = corpus.place.for_each(lambda each: in_segment(*each), found)
+    return {key: text for each in stored for key, text in each.items()}
 
 
 def _group_leaders(terms: Sequence[Array]) -> list[int]:

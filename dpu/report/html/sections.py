@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress, pairwise
 from typing import Literal, Self, TypeAlias
 
@@ -233,21 +234,30 @@ def cut_into_bands(
         if (share - ends[max(ends)]) * scores.pages >= _MIN_BAND_PAGES:
             ends[round(position) + 1] = share
     ends[scores.pages] = 1.0
-    random, bands = np.random.default_rng(0), []
-    for start, stop in pairwise(ends):
+    random = np.random.default_rng(0)
+
+    def draw(start: int, stop: int) -> Array:
         size = stop - start
         drawn = start + random.choice(size, min(size, _DRAWN_PER_BAND), replace=False)
-        drawn = drawn[~np.isin(drawn, scores.positions[scores.is_listed])][: 2 * _PAGES_PER_BAND]
-        unlisted = {p.rank: p for p in pages_at(ranking, np.sort(drawn)) if not p.is_listed}
-        ranks = sorted([at + 1 for at in drawn if at + 1 in unlisted][:_PAGES_PER_BAND])
+        return drawn[~np.isin(drawn, scores.positions[scores.is_listed])][: 2 * _PAGES_PER_BAND]
+
+    drawn = {span: draw(*span) for span in pairwise(ends)}
+    wanted = np.unique(np.concatenate(list(drawn.values())))
+    pages, lowest = ranking.folder.together(
+        partial(pages_at, ranking, wanted),
+        partial(rows_at, ranking, np.array([stop - 1 for _, stop in drawn]), ["score"]),
+    )
+    unlisted, bands = {page.rank: page for page in pages if not page.is_listed}, []
+    for (start, stop), score in zip(drawn, lowest["score"].to_pylist(), strict=True):
+        ranks = [at + 1 for at in drawn[start, stop] if at + 1 in unlisted]
         bands.append(
             Band(
                 share=ends[stop],
                 last=stop,
-                lowest=rows_at(ranking, np.array([stop - 1]), ["score"])["score"][0].as_py(),
+                lowest=score,
                 probability=scores.mean_probability(start, stop),
                 recall=_recall(held_out, ends[stop]),
-                pages=[unlisted[rank] for rank in ranks],
+                pages=[unlisted[rank] for rank in sorted(ranks[:_PAGES_PER_BAND])],
             )
         )
     return bands
@@ -350,8 +360,9 @@ def count_hosts(ranking: Ranking, seeds: int, prior: float | None) -> HostTable:
     pages = sum(ranking.rows)
     good = round((prior or _SHARE_WITHOUT_PRIOR) * (pages - seeds))
     cut = seeds + max(good, min(_MIN_GOOD, (pages - seeds) // 2))
-    top, top_weight = _sample_urls(ranking, 0, cut)
-    rest, rest_weight = _sample_urls(ranking, cut, pages)
+    (top, top_weight), (rest, rest_weight) = ranking.folder.together(
+        partial(_sample_urls, ranking, 0, cut), partial(_sample_urls, ranking, cut, pages)
+    )
     above, below = (Counter(map(host_of, urls)) for urls in (top, rest))
     if is_by_folder := bool(top) and len((above.keys() | below.keys()) - {""}) <= 1:
         above, below = (Counter(map(_folder_of, urls)) for urls in (top, rest))

@@ -125,4 +125,4 @@ class Corpus:
     @classmethod
     def if_any(cls, place: Place) -> Self | None:
         """Open the newest version, or return None if nothing has been committed there."""
-        return cls.open(place) if commits.latest_version(place) else None
+        return cls.open(place, version) if (version := commits.latest_version(place)) else None

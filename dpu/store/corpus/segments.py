@@ -12,7 +12,7 @@ Segments of the last two kinds have no content, and `is_vacated` is true of both
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,14 +103,16 @@ class Segment:
     def sources(self, rows: Array) -> tuple[Array, pa.Array, pa.Array]:
         """Return an index for each row, and the addresses and fingerprints that it points into."""
         used, index = np.unique(self.column("source", rows), return_inverse=True)
-        addresses, fingerprints = (self.strings(n, used.astype(np.int64)) for n in SOURCE_STRINGS)
+        read = partial(self.strings, rows=used.astype(np.int64))
+        addresses, fingerprints = self.corpus.for_each(read, SOURCE_STRINGS)
         return index, addresses, fingerprints
 
     def origins(self, rows: Array) -> pa.Table:
         """Tabulate where and when each of these rows was read."""
         index, *files = self.sources(rows)
         strings = {name: each.take(index) for name, each in zip(SOURCE_STRINGS, files, strict=True)}
-        return pa.table({**strings, **{name: self.column(name, rows) for name in ORIGIN_COLUMNS}})
+        columns = self.corpus.for_each(partial(self.column, rows=rows), ORIGIN_COLUMNS)
+        return pa.table(strings | dict(zip(ORIGIN_COLUMNS, columns, strict=True)))
 
     def digests(self, rows: Array) -> Array:
         """Return hashes that are equal for records with one id and content, whatever their time."""
@@ -145,7 +147,7 @@ class Segment:
         """Return the row, target and terms of the links from these rows, or `to` these keys."""
         if not self.entry.links or not (len(rows) or to):
             return np.empty(0, np.uint32), np.empty(0, np.uint64), absent(0, dim, is_sparse=True)
-        pages, targets = self._group.array("links/page"), self._group.array("links/target")
+        pages, targets = self.corpus.for_each(self._group.array, ("links/page", "links/target"))
         is_kept = np.isin(pages, rows, kind="table")
         if to is not None:
             is_kept |= pc.is_in(targets, to).to_numpy(zero_copy_only=False)
@@ -264,9 +266,12 @@ class Segment:
     def _layer(self, path: str) -> Group:
         return Group(self.corpus / path)
 
-    @cached_property
+    @property
     def _masked(self) -> Array:
-        return self._layer(str(self.entry.mask)).array("masked")
+        # Before Python 3.12, `cached_property` lets only one segment at a time wait for its mask.
+        if "mask" not in vars(self):
+            vars(self)["mask"] = self._layer(str(self.entry.mask)).array("masked")
+        return np.asarray(vars(self)["mask"])
 
     @property
     def _group(self) -> Group:

@@ -7,10 +7,12 @@ so that `dpu top` starts at once.
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -21,6 +23,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from dpu.errors import DamagedError
+from dpu.io.parquet import ParquetFile
 from dpu.io.place import Place
 
 if TYPE_CHECKING:
@@ -107,7 +110,7 @@ class RankingPart:
     probabilities: RankCurve = ()
 
     @contextmanager
-    def open(self) -> Iterator[pq.ParquetFile]:
+    def open(self) -> Iterator[ParquetFile]:
         with open_parquet(self.place) as file:
             if file.metadata.num_rows != self.rows:
                 raise DamagedError(f"{self.place} is damaged: it should have {self.rows:,} rows.")
@@ -138,11 +141,11 @@ class RankingPart:
 
 
 @contextmanager
-def open_parquet(place: Place) -> Iterator[pq.ParquetFile]:
+def open_parquet(place: Place) -> Iterator[ParquetFile]:
     """Open a file. Damage that is met later in the block also becomes a `DamagedError`."""
     try:
         with place.parent.open(place.name) as source:
-            yield pq.ParquetFile(source, page_checksum_verification=True)
+            yield ParquetFile(source, page_checksum_verification=True)
     except FileNotFoundError:
         raise DamagedError(f"{place} is missing.") from None
     except (OSError, pa.ArrowException) as error:
@@ -187,9 +190,11 @@ def rows_at(ranking: Ranking, positions: Array, columns: Sequence[str]) -> pa.Ta
     def read_from_part(piece: tuple[int, Array]) -> list[pa.Table]:
         part = ranking.part(piece[0])
         with part.open() as file:
+            groups = _split_positions(piece[1], _group_starts(file))
+            file.prefetch([group for group, _ in groups], columns)
             return [
                 part.masked(file.read_row_group(group, columns, use_threads=False).take(at))
-                for group, at in _split_positions(piece[1], _group_starts(file))
+                for group, at in groups
             ]
 
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -214,35 +219,57 @@ def evenly_spaced(size: int, most: int) -> Array:
 
 def seed_positions(ranking: Ranking) -> Array:
     """Find all the seeds, or in a very large ranking those of evenly spaced row groups."""
-    starts, groups = np.cumsum([0, *ranking.rows]), list[tuple[int, int]]()
-    for part in evenly_spaced(len(ranking.rows), _MAX_SEARCHED_PARTS).tolist():
-        with ranking.part(part).open() as file:
-            for group in range(file.num_row_groups):
-                if _column_range(file, group, "is_seed") != (False, False):
-                    groups.append((part, group))
-    found = [np.arange(0)]
-    for part, group in (groups[at] for at in evenly_spaced(len(groups), _MAX_SEARCHED_GROUPS)):
-        with ranking.part(part).open() as file:
-            is_seed = file.read_row_group(group, ["is_seed"])["is_seed"].to_numpy()
-            found.append(starts[part] + _group_starts(file)[group] + np.flatnonzero(is_seed))
-    return np.concatenate(found)
+    parts = evenly_spaced(len(ranking.rows), _MAX_SEARCHED_PARTS).tolist()
+    groups = _flagged_groups(ranking, parts, ["is_seed"])
+    chosen = [groups[at] for at in evenly_spaced(len(groups), _MAX_SEARCHED_GROUPS)]
+    return _flagged_positions(ranking, chosen, ["is_seed"])
 
 
 def listed_positions(ranking: Ranking) -> Array:
     """Find every seed and excluded page, reading only the row groups that have any."""
-    starts, flags = np.cumsum([0, *ranking.rows]), ["is_seed", "is_excluded"]
+    flags = ["is_seed", "is_excluded"]
+    groups = _flagged_groups(ranking, range(len(ranking.rows)), flags)
+    return _flagged_positions(ranking, groups, flags)
 
-    def in_part(index: int) -> list[Array]:
-        found = [np.arange(0)]
+
+def _flagged_groups(
+    ranking: Ranking, parts: Sequence[int], flags: Sequence[str]
+) -> list[tuple[int, int]]:
+    """List, as part and number, the row groups in which some row has one of the flags."""
+
+    def in_part(index: int) -> list[tuple[int, int]]:
         with ranking.part(index).open() as file:
-            for group, start in enumerate(starts[index] + _group_starts(file)[:-1]):
-                if any(_column_range(file, group, name) != (False, False) for name in flags):
-                    is_listed = pc.or_(*file.read_row_group(group, flags).columns)
-                    found.append(start + np.flatnonzero(is_listed.to_numpy()))
-        return found
+            return [
+                (index, group)
+                for group in range(file.num_row_groups)
+                if any(_column_range(file, group, name) != (False, False) for name in flags)
+            ]
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        return np.concatenate(list(chain(*pool.map(in_part, range(len(ranking.rows))))))
+        return list(chain(*pool.map(in_part, parts)))
+
+
+def _flagged_positions(
+    ranking: Ranking, groups: Sequence[tuple[int, int]], flags: Sequence[str]
+) -> Array:
+    starts, by_part = np.cumsum([0, *ranking.rows]), defaultdict[int, list[int]](list)
+    for index, group in groups:
+        by_part[index].append(group)
+
+    def in_part(index: int) -> list[Array]:
+        with ranking.part(index).open() as file:
+            file.prefetch(by_part[index], flags)
+            firsts = starts[index] + _group_starts(file)
+            marks = (
+                reduce(pc.or_, file.read_row_group(it, flags).columns) for it in by_part[index]
+            )
+            return [
+                firsts[group] + np.flatnonzero(is_flagged.to_numpy())
+                for group, is_flagged in zip(by_part[index], marks, strict=True)
+            ]
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return np.concatenate([np.arange(0), *chain(*pool.map(in_part, by_part))])
 
 
 def _group_starts(file: pq.ParquetFile) -> Array:

@@ -5,6 +5,7 @@ where the corpus's rankings are.
 """
 
 from contextlib import suppress
+from functools import partial
 
 from dpu.errors import DpuError, InputError, StorageError
 from dpu.io.place import DATED_NAME, Place, place_at
@@ -39,7 +40,9 @@ def pin_file(corpus: Place, run: str) -> Place:
 
 def read_pins(corpus: Place) -> dict[str, Pin]:
     runs = (name.removesuffix(".json") for name in (corpus / "pins").names())
-    return {r: Pin.read(corpus / "pins", f"{r}.json") for r in runs if DATED_NAME.fullmatch(r)}
+    names = list(filter(DATED_NAME.fullmatch, runs))
+    found = corpus.for_each(lambda run: Pin.read(corpus / "pins", f"{run}.json"), names)
+    return dict(zip(names, found, strict=True))
 
 
 def ranked_corpus(run: Run) -> Corpus:
@@ -62,7 +65,7 @@ def latest_corpus(run: Run) -> Corpus | None:
     """
     locations = corpus_locations(run, run.summary["corpus"])
     places = [place for place in locations if commits.kind_of(place) == "corpus"]
-    pinning = [place for place in places if pin_file(place, run.name).exists()]
+    pinning = [it for it in places if len(places) == 1 or pin_file(it, run.name).exists()]
     return Corpus.if_any(pinning[-1] if pinning else places[0]) if places else None
 
 
@@ -74,8 +77,12 @@ def corpus_locations(run: Run, address: str) -> list[Place]:
 
 def _open_ranked_version(run: Run, place: Place) -> Corpus:
     summary = run.summary
-    commits.require_kind(place, "corpus")
-    if (version := summary["corpus_version"]) not in commits.versions(place):
+    _, versions, is_pinned = place.together(
+        partial(commits.require_kind, place, "corpus"),
+        partial(commits.versions, place),
+        pin_file(place, run.name).exists,
+    )
+    if (version := summary["corpus_version"]) not in versions:
         raise InputError(f"{place} no longer has version {version}, which was ranked.")
     corpus = Corpus.open(place, version)
     # Without a pin, as in a read-only corpus, the model's record identifies the corpus. That does
@@ -85,7 +92,7 @@ def _open_ranked_version(run: Run, place: Place) -> Corpus:
     )
     is_another = (
         is_fitted_here
-        and not pin_file(place, run.name).exists()
+        and not is_pinned
         and open_model(summary["model"])[1].corpus_identity != corpus.manifest.identity
     )
     if is_another or corpus.manifest.pages != summary["pages"] + run.record.withheld:

@@ -5,8 +5,10 @@ and `report.html` describes the current run.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, Self, TypeAlias
 
 from dpu.errors import DamagedError, DpuError, InputError, LockedError, suppress_damage
@@ -31,7 +33,7 @@ JobState: TypeAlias = Literal["starting", "running", FinalState]
 
 def has_runs_or_status(out: Place) -> bool:
     """Whether a run or a job has started in this folder, even if nothing was published."""
-    return (out / "runs").exists() or out.has(STATUS)
+    return any(out.together((out / "runs").exists, partial(out.has, STATUS)))
 
 
 def require_rankings(out: Place) -> None:
@@ -66,11 +68,12 @@ class Publication:
     @classmethod
     def read(cls, out: Place, *, allow_damaged: bool = False) -> Self:
         """With `allow_damaged`, a lost record's history is recovered from the runs' flags."""
-        content, record = out.read_if_there(CURRENT), None
+        content, names = out.together(partial(out.read_if_there, CURRENT), partial(run_names, out))
+        record = None
         with suppress_damage():
             record = None if content is None else _CurrentRecord.decoded(content, out / CURRENT)
         if record is None:
-            published = runs_with(out, PUBLISHED)
+            published = runs_with(out, PUBLISHED) if names else []
             if (content is not None or published) and not allow_damaged:
                 latest = (published or runs_with(out, RECORD) or ["RUN"])[0]
                 raise DamagedError(
@@ -81,7 +84,7 @@ class Publication:
         if record.history is None:
             history = [name for name in runs_with(out, RECORD) if name < record.run]
         else:
-            existing = set(run_names(out))
+            existing = set(names)
             history = [name for name in record.history if name in existing]
         return cls(out, content, record.run, history, record.withdrawn, record.rankings)
 
@@ -129,13 +132,13 @@ class Publication:
         return {name: self.out.path_to(each.folder) for name, each in run.rankings.items()}
 
     def _make_current(self, run: Run, history: list[str], withdrawn: dict[str, str | None]) -> None:
-        run.check_present()
+        _, content = self.out.together(run.check_present, partial(self.out.read_if_there, CURRENT))
         record = _CurrentRecord(
             run=run.name, rankings=self._folders_of(run), history=history, withdrawn=withdrawn
         )
         # The old report is removed before the swap, in case this process dies, and again after it,
         # in case another process was writing one.
-        if self.out.read_if_there(CURRENT) == self.content:
+        if content == self.content:
             remove_report(self.out, unless_of=run.name)
         try:
             self.out.compare_and_swap(CURRENT, record.encoded(), self.content)
@@ -143,11 +146,17 @@ class Publication:
             raise LockedError(
                 f"Another run published to {self.out} in the meantime, so this one did not."
             ) from None
-        with suppress(DpuError):
-            run.folder.write(PUBLISHED, b"")
-        with suppress(DpuError, OSError):
-            remove_report(self.out, unless_of=run.name)
-            remove_report(run.folder)  # That one says that the run is held back.
+
+        def tidy(step: Callable[[], None]) -> None:
+            with suppress(DpuError, OSError):
+                step()
+
+        steps: list[Callable[[], None]] = [
+            partial(run.folder.write, PUBLISHED, b""),
+            partial(remove_report, self.out, unless_of=run.name),
+            partial(remove_report, run.folder),  # That one says that the run is held back.
+        ]
+        self.out.for_each(tidy, steps)
 
 
 class JobStatus(JsonRecord):
@@ -193,7 +202,7 @@ def reported_run(folder: Place) -> str | None:
 def check_report_writable(folder: Place) -> None:
     if obstacle := folder.write_obstacle():
         raise InputError(f"Cannot write a report to {folder}: {obstacle}.")
-    if reported_run(folder) is None and folder.has(REPORT):
+    if folder.has(REPORT) and reported_run(folder) is None:
         raise InputError(f"{folder / REPORT} is not a dpu report, so it stays; move it away.")
 
 
@@ -204,4 +213,4 @@ def store_report(folder: Place, run: str, html: str) -> None:
 def remove_report(folder: Place, unless_of: str | None = None) -> None:
     """Remove dpu's report from the folder, unless it describes the run `unless_of`."""
     if reported_run(folder) not in (None, unless_of):
-        (folder / REPORT).remove()
+        folder.delete(REPORT)

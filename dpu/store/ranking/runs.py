@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, compress, product
 from typing import Annotated, Any, Self
 
 from pydantic import field_validator
@@ -61,7 +61,9 @@ def run_names(out: Place) -> list[str]:
 
 def runs_with(out: Place, name: str) -> list[str]:
     """List the runs that have a file of this name, latest first."""
-    return [run for run in reversed(run_names(out)) if run_folder(out, run).has(name)]
+    latest_first = run_names(out)[::-1]
+    has_file = out.for_each(lambda run: run_folder(out, run).has(name), latest_first)
+    return list(compress(latest_first, has_file))
 
 
 def run_folder(out: Place, name: str) -> Place:
@@ -93,8 +95,9 @@ def write_unmatched(run: Place, seed_set: str, kind: str, names: Sequence[str]) 
 
 def remove(run: Place) -> None:
     """Remove a run, in an order that leaves nothing to publish or resume if it is interrupted."""
-    for part in (run / WORK / _RESUME_KEY, run / PUBLISHED, run / RECORD, run):
-        part.remove()
+    for name in (f"{WORK}/{_RESUME_KEY}", PUBLISHED, RECORD):
+        run.delete(name)
+    run.remove()
 
 
 @dataclass(frozen=True)
@@ -177,10 +180,10 @@ class Run:
 
     def finish(self) -> None:
         """Write the record that marks the run as finished, and remove its working files."""
-        self.check_present()
-        for ranking in self.rankings.values():
-            for stray in ranking.strays():  # from a worker that died while writing
-                stray.remove()
+        finders = (ranking.strays for ranking in self.rankings.values())
+        _, *strays = self.folder.together(self.check_present, *finders)
+        for stray in chain(*strays):  # from a worker that died while writing
+            stray.remove()
         self.record.write(self.folder, RECORD)
         (self.folder / WORK).remove()
 

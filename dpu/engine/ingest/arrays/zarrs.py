@@ -36,7 +36,8 @@ def is_array(address: str) -> bool:
     """Whether there is a zarr array at an address. A group is refused, unless it is dpu's own."""
     try:
         place = place_at(address)
-        if not any(map(place.has, ("zarr.json", ".zarray", ".zgroup"))) or commits.kind_of(place):
+        is_marked = any(place.for_each(place.has, ("zarr.json", ".zarray", ".zgroup")))
+        if not is_marked or commits.kind_of(place):
             return False
     except (InputError, OSError):  # It may still be a folder of pages, whose reader will say more.
         return False
