@@ -155,13 +155,14 @@ def _score_and_send(
     """For each seed set, return the shuffle's counts, the seeds, and the pages without a view."""
     rows, scorers, counts = segment.live(), score_pass.scorers(), []
     names = ("id", "url", "title")
-    scores, *columns = segment.corpus.together(
+    scores, flags, *columns = segment.corpus.together(
         partial(score_views, scorers, segment, rows),
+        lambda: [scorer.flags(segment, rows) for scorer in scorers],
         *(partial(segment.strings, name, rows) for name in names),
     )
     strings = dict(zip(names, columns, strict=True))
     for at, by_view in enumerate(scores):
-        table = pa.table({**strings, **scorers[at].columns(by_view, segment, rows)})
+        table = pa.table({**strings, **scorers[at].columns(by_view, flags[at])})
         parts = np.zeros(len(rows), np.int32) if pivots is None else assign_parts(table, pivots[at])
         sent = score_pass.shuffle(score_pass.seed_sets[at]).write(number, table, parts).tolist()
         without_views = int(np.isnan(list(by_view.values())).all(axis=0).sum())

@@ -1,8 +1,9 @@
 """Applies a run's stored models to the rows of a segment."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,15 @@ def score_views(
 ) -> list[dict[str, Array]]:
     """Return each model's scores by view. A view is read once, however many models use it."""
     views: dict[str, View] = {n: v for each in scorers for n, v in each.manifest.views.items()}
-    scores: list[dict[str, Array]] = [{} for _ in scorers]
-    for name, view in sorted(views.items()):
-        values = segment.view(name, view, rows)
-        for scorer, by_view in zip(scorers, scores, strict=True):
-            if name in scorer.model.ratios:
-                by_view[name] = scorer.model.ratios[name].evaluate(values)
-    return scores
+
+    def score(name: str) -> list[dict[str, Array]]:
+        values, models = segment.view(name, views[name], rows), (it.model for it in scorers)
+        return [
+            {name: it.ratios[name].evaluate(values)} if name in it.ratios else {} for it in models
+        ]
+
+    by_view = segment.corpus.for_each(score, sorted(views))
+    return [reduce(operator.or_, each) for each in zip(*by_view, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +73,18 @@ class Scorer:
         weights = [self.model.ratios[name].weight for name in by_view]
         return combine(list(by_view.values()), weights, self.model.damping)
 
-    def columns(
-        self, by_view: Mapping[str, Array], segment: Segment, rows: Array
-    ) -> dict[str, Any]:
+    def flags(self, segment: Segment, rows: Array) -> dict[str, Array]:
+        lists = {"is_seed": "seeds", "is_excluded": "excluded"}
+        return {flag: self._is_listed(name, segment, rows) for flag, name in lists.items()}
+
+    def columns(self, by_view: Mapping[str, Array], flags: Mapping[str, Array]) -> dict[str, Any]:
         """Return the columns of the ranking that depend on the model."""
         score, calibration = self.score(by_view), self.model.calibration
         unknown = pa.nulls(len(score), pa.float64())
         return {
             "score": score,
             "probability": unknown if calibration is None else calibration.probability(score),
-            "is_seed": self._is_listed("seeds", segment, rows),
-            "is_excluded": self._is_listed("excluded", segment, rows),
+            **flags,
             **{f"score_{name}": pa.array(r, mask=np.isnan(r)) for name, r in by_view.items()},
         }
 
