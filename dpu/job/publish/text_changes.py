@@ -197,14 +197,15 @@ def _near_copy_groups(pages: _Sketches) -> list[Array]:
     """Return the rows of each of the largest groups of near copies. No row is in two."""
     terms, groups = pages.terms, []
     sizes, is_free = np.diff(terms.indptr), np.ones(terms.shape[0], bool)
+    by_term = terms.tocsc()  # A core has few terms, so this spares a pass over all for each.
     for candidates in _minhash_candidates(terms):
         if is_free[candidates].sum() < _MIN_GROUP:
             continue
         core = _core(terms[candidates[is_free[candidates]]])
-        shared = terms @ core
+        shared = np.bincount(by_term[:, core].indices, minlength=len(sizes))
         allowed = np.maximum(np.minimum(_MAX_OTHER_TERMS, shared), _MAX_OTHER_TERMS_SHARE * sizes)
         allowed *= shared >= _MIN_CORE_TERMS
-        has_core = shared >= max(_MIN_CORE_COVERAGE * core.sum(), 1)
+        has_core = shared >= max(_MIN_CORE_COVERAGE * len(core), 1)
         is_member = has_core & (sizes - shared <= allowed)
         if len(members := np.flatnonzero(is_member & is_free)) >= _MIN_GROUP:
             groups.append(members)
@@ -219,7 +220,8 @@ def _have_collapsed(before: _Sketches, now: _Sketches) -> Array:
     have nothing to lose.
     """
     cutoffs = np.minimum(before.cutoffs, now.cutoffs)
-    old, outside = _terms_below(before.terms, cutoffs), 1 - _core(now.terms)
+    old, outside = _terms_below(before.terms, cutoffs), np.ones(now.terms.shape[1], np.int32)
+    outside[_core(now.terms)] = 0
     has_lost = 2 * (old.multiply(now.terms) @ outside) < old @ outside
     has_lost[max(_near_copy_groups(before), key=len, default=np.arange(0))] = False
     return np.asarray(has_lost)
@@ -232,9 +234,9 @@ def _terms_below(rows: sparse.csr_array, cutoffs: Array) -> sparse.csr_array:
 
 
 def _core(rows: sparse.csr_array) -> Array:
-    """Return 1 for each term that most of the rows have, and 0 for the others."""
-    pages = np.bincount(rows.indices, minlength=rows.shape[1])
-    return np.asarray(pages >= _CORE_TERM_SHARE * rows.shape[0], np.int32)
+    """Return the terms that most of the rows have."""
+    terms, pages = np.unique(rows.indices, return_counts=True)
+    return np.asarray(terms[pages >= _CORE_TERM_SHARE * rows.shape[0]])
 
 
 def _minhash_candidates(terms: sparse.csr_array) -> list[Array]:
