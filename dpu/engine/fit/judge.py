@@ -7,10 +7,10 @@ from operator import getitem
 import numpy as np
 from dask.delayed import Delayed, delayed
 
+from dpu.engine.fit.pool import draw_random, extend_pool
 from dpu.engine.fit.result import TrainedModel
 from dpu.engine.fit.sample import CorpusSamples
 from dpu.engine.fit.solve import ClusterRunner
-from dpu.engine.fit.teach import draw_random, extend_pool
 from dpu.engine.runtime.progress import Step
 from dpu.method.auto import constants
 from dpu.method.auto.judgements import Learner

@@ -1,29 +1,22 @@
-"""Chooses the pages that the teacher sees, has them embedded, and distils it into the model.
+"""Has a pool of pages embedded by the teacher, and distils the teacher into the model."""
 
-The pages come from the fit's samples, so the cost does not grow with the corpus.
-"""
-
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import getitem
 
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import delayed
 
 from dpu.engine.fit.embed import embed
+from dpu.engine.fit.pool import draw_random, extend_pool
 from dpu.engine.fit.result import TrainedModel
 from dpu.engine.fit.sample import CorpusSamples
 from dpu.engine.fit.solve import ClusterRunner
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.progress import Step
-from dpu.engine.scan.dask_arrays import merge_in_tree
 from dpu.errors import InputError
 from dpu.method.auto import constants
 from dpu.method.auto.teacher import TEXT, Lesson, distil
-from dpu.method.core.model import ViewRatio, score_rows
-from dpu.method.core.rows import Array, present
 from dpu.method.core.sample import HELD_OUT, SampledRows
-from dpu.method.options import TUNING_BYTES
 from dpu.store.corpus.manifest import Corpus
 from dpu.summaries import TeacherStats
 
@@ -65,42 +58,6 @@ def learn_from_teacher(
     return replace(
         trained, ratios=ratios, tuned=revalidated, teacher=stats, lazy=lazy, lesson=lesson
     )
-
-
-def _can_be_taught(rows: SampledRows) -> Array:
-    return np.asarray(present(rows.views[TEXT]) & ~rows.is_labelled)
-
-
-def draw_random(population: SampledRows, size: int) -> SampledRows:
-    return population.take(np.flatnonzero(_can_be_taught(population))[:size])
-
-
-def extend_pool(
-    runner: ClusterRunner,
-    samples: CorpusSamples,
-    pool: Delayed,
-    ratios: Delayed,
-    size: int,
-) -> Delayed:
-    """Add to a pool the best rows of the full sample that it lacks."""
-    shared = (ratios, size, runner.persist(pool.content_hashes))
-    parts = [delayed(_keep_best)([part], *shared) for part in samples.parts()]
-    best = merge_in_tree(_keep_best, parts, *shared)
-    return runner.persist(delayed(SampledRows.concatenate)([pool, best]))
-
-
-def _keep_best(
-    parts: Sequence[SampledRows],
-    ratios: Mapping[str, ViewRatio],
-    size: int,
-    seen: Array,
-) -> SampledRows:
-    """Keep the best rows whose content is new. Ties go by key, and not by how rows are stored."""
-    rows = SampledRows.concatenate(parts)
-    order = np.lexsort((rows.keys, -score_rows(ratios, constants.DAMPING, rows.views)))
-    order = order[(_can_be_taught(rows) & ~np.isin(rows.content_hashes, seen))[order]]
-    firsts = np.sort(np.unique(rows.content_hashes[order], return_index=True)[1])
-    return rows.take(order[firsts[:size]]).first(TUNING_BYTES)
 
 
 def _openings(seeds: SampledRows, pool: SampledRows) -> tuple[list[str], list[str]]:
