@@ -11,6 +11,7 @@ from w3lib.encoding import html_to_unicode
 from dpu.errors import InputError
 from dpu.io.stream import FunctionStream
 
+_CONTROLS = bytes([*range(9), *range(14, 27)])
 _BLOCK_BYTES = 2**20
 _LONGEST_LINE = 2**26 + 1  # Of a longer one there is only enough to tell.
 
@@ -41,7 +42,7 @@ def is_binary(body: bytes) -> bool:
     head = body[:1024]
     if head.lstrip().startswith((b"%PDF-", b"%!PS", b"{\\rtf")):  # These start as text.
         return True
-    controls = len(head) - len(head.translate(None, bytes([*range(9), *range(14, 27)])))
+    controls = len(head) - len(head.translate(None, _CONTROLS))
     return controls > len(head) / 50 and bom_encoding(head) is None
 
 

@@ -139,19 +139,19 @@ def make_page(
         encoded = valid_utf8 = encoded if encoded and not is_cut else markup.encode()
     except UnicodeEncodeError:  # Escapes of surrogates belong in the hash, and not in the document.
         encoded, valid_utf8 = utf8(markup), b""
-    is_extracted = bool(markup) and not text
+    is_extracted, content = bool(markup) and not text, utf8(text)
     if markup:
         document = html.parse(markup, normal_url, valid_utf8)
-        if not text:
-            opening, moved_to = document.opening, document.moved_to
-        canonical = document.canonical
-        text, title, links = text or document.text, title or document.title, document.links
+        if is_extracted:
+            content, opening, moved_to = document.encoded_text, document.opening, document.moved_to
+        title, links, canonical = title or document.title, document.links, document.canonical
         is_cut |= document.is_cut
-    snippet = _collapse_spaces(opening) or _collapse_spaces(text)
-    if not (title := choose_title(title, "")):
-        title = choose_title("", _collapse_spaces(text) if opening else snippet)
+    snippet, title = _collapse_spaces(opening), choose_title(title, "")
+    if not (snippet and title):
+        start = _collapse_spaces(text or content.decode())
+        snippet, title = snippet or start, title or choose_title("", start)
     name, id_hash = identify(id, url, normal_url)
-    content, record_hash = utf8(text) if snippet else b"", hash_record(id, url, title, encoded)
+    content, record_hash = content if snippet else b"", hash_record(id, url, title, encoded)
     return Page(
         origin,
         name,
@@ -253,5 +253,7 @@ def to_vector(value: Any) -> Array:
 
 
 def _collapse_spaces(text: str, length: int = SNIPPET_CHARACTERS) -> str:
+    if len(start := " ".join(text[: 2 * length].split())) >= length or len(text) <= 2 * length:
+        return start[:length]
     words = length // 2 + 1
     return " ".join(text.split(None, words)[:words])[:length]

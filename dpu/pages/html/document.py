@@ -5,9 +5,10 @@ walks the tree. `links` then resolves its links.
 """
 
 import re
-from dataclasses import dataclass
+import threading
+from typing import NamedTuple
 
-from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborCSSSelector, LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from dpu.pages import urls
 from dpu.pages.html.links import Links, resolve
@@ -27,15 +28,28 @@ _FEW_WORDS = 100  # A page with more is no stub, and has no text that hides else
 _HEAD_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class ParsedHtml:
+class ParsedHtml(NamedTuple):
     title: str
-    text: str
+    encoded_text: bytes  # in UTF-8
     opening: str  # some of the text, from where its main part starts
     links: Links
     is_cut: bool  # it passed a limit on its links or its markup
     moved_to: str | None = None  # where it sends a browser at once, if it has little else
     canonical: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.encoded_text.decode()
+
+
+class _Selectors(threading.local):
+    """One selector engine for each thread. Making one for each page costs more than its search."""
+
+    def __init__(self) -> None:
+        self.find = LexborCSSSelector().find  # type: ignore[no-untyped-call]
+
+
+_selectors = _Selectors()
 
 
 def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
@@ -45,18 +59,19 @@ def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
     """
     tree, content, length = parse_tree(html, encoded)
     if (root := tree.root) is None:  # It is the root that is walked, since a frameset has no body.
-        return ParsedHtml("", "", "", Links(), length < len(content))
+        return ParsedHtml("", b"", "", Links(), length < len(content))
     outline, refresh = extract_outline(root), None
-    if all(len(it.split(None, _FEW_WORDS)) <= _FEW_WORDS for it in (outline.opening, outline.text)):
+    if _has_few_words(outline.opening) and _has_few_words(text := outline.text.decode()):
         refresh = _refresh_url(root)
-        if _reveal_text(root, len(outline.text.split()) - len(outline.title.split())):
+        if _reveal_text(root, len(text.split()) - len(outline.title.split())):
             outline = extract_outline(root)
     base = (None if outline.base is None else urls.normalise(outline.base, address)) or address
     most = min(MAX_LINKS, MAX_LINK_CHARACTERS // len(base or "/"))
     hrefs, words = outline.hrefs, outline.words
     if most < min(outline.links, MAX_LINKS):
         hrefs, words = _first_entries(hrefs, most), _first_entries(words, most)
-    canonical = _canonical_url(root) if content.find(b"anonical", 0, _HEAD_BYTES) > 0 else None
+    if (canonical := _canonical_url(tree)) and content.find(b"anonical", 0, _HEAD_BYTES) <= 0:
+        canonical = None
     return ParsedHtml(
         outline.title,
         outline.text,
@@ -70,13 +85,17 @@ def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
 
 def parse_tree(html: str, encoded: bytes = b"") -> tuple[LexborHTMLParser, bytes, int]:
     """Return a document's tree, its UTF-8, and how much of that could be parsed."""
-    if "xmlns" in html[:2000]:
+    if "xmlns" in html[:2000] and _SELF_CLOSED.search(html):
         html, encoded = _SELF_CLOSED.sub(r"<\1></\1>", html), b""
     content = encoded or html.encode(errors="ignore")
     length = parsable_length(content)
     # With events, each <option> makes the parser look at all those before it.
     tree = LexborHTMLParser(content[:length], options=LexborDocumentOptions.WO_EVENTS)
     return tree, content, length
+
+
+def _has_few_words(text: str) -> bool:
+    return len(text.split(None, _FEW_WORDS)) <= _FEW_WORDS
 
 
 def _reveal_text(root: LexborNode, words: int) -> bool:
@@ -86,10 +105,12 @@ def _reveal_text(root: LexborNode, words: int) -> bool:
     Returns whether there was any.
     """
     revealed = False
-    for node in root.css("noscript, nav")[:_FEW_WORDS]:
+    for node in _selectors.find("noscript, nav", root)[:_FEW_WORDS]:
         text = node.text(separator=" ")
-        others = node.css("a, script, style, svg, select")
-        own = len(text.split()) - sum(len(it.text(separator=" ").split()) for it in others)
+        if (own := len(text.split())) <= words:
+            continue
+        others = _selectors.find("a, script, style, svg, select", node)
+        own -= sum(len(it.text(separator=" ").split()) for it in others)
         is_notice = own < _FEW_WORDS // 2 and _ASKS_FOR_SCRIPTS.search(text)
         if own > words and own > len(others) and not is_notice:
             node.unwrap()
@@ -98,15 +119,14 @@ def _reveal_text(root: LexborNode, words: int) -> bool:
 
 
 def _refresh_url(root: LexborNode) -> str | None:
-    meta = root.css_first(':not(noscript) > meta[http-equiv="refresh" i][content]')
-    found = _REFRESH.match(meta.attrs.sget("content")) if meta else None
+    metas = _selectors.find(':not(noscript) > meta[http-equiv="refresh" i][content]', root)
+    found = _REFRESH.match(metas[0].attrs.sget("content")) if metas else None
     return found[2].strip() if found and int(found[1]) <= _LONGEST_DELAY else None
 
 
-def _canonical_url(root: LexborNode) -> str | None:
-    head = root.parser.head
-    link = head.css_first('link[rel~="canonical" i][href]') if head else None
-    return link.attrs.sget("href") if link else None
+def _canonical_url(tree: LexborHTMLParser) -> str | None:
+    links = _selectors.find('link[rel~="canonical" i][href]', head) if (head := tree.head) else []
+    return links[0].attrs.sget("href") if links else None
 
 
 def _redirect_target(written: str | None, base: str | None, address: str | None) -> str | None:

@@ -110,10 +110,10 @@ def _resolve_plain(hrefs: bytes, base: str | None, own: bytes) -> tuple[bytes, l
     if plain := _PLAIN_FOLDER.match(base or ""):
         site = plain[1].partition("://")[2].removeprefix("www.").encode()
         folder = site + plain[2].encode()
-    count = hrefs.count(0)
+    written, start = np.frombuffer(hrefs, np.uint8), np.frombuffer(folder, np.uint8)
+    count, itself = len(written) - int(np.count_nonzero(written)), np.frombuffer(own, np.uint8)
     out = np.empty(len(hrefs) + count * (len(folder) + 1), np.uint8)
     others = np.empty(count, np.int64)
-    written, start, itself = (np.frombuffer(it, np.uint8) for it in (hrefs, folder, own))
     size, count = _write_targets(written, start, len(site), itself, out, others)
     return out[:size].tobytes(), others[:count].tolist()
 

@@ -5,7 +5,7 @@ does to check it.
 """
 
 from ctypes import string_at
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -40,10 +40,9 @@ _FIRST_ROOM = 2**18  # bytes of text; a page with more is walked again
 _NODE, _OUTER, _START, _STOP, _TARGET, _TARGET_LENGTH, _IMAGE_NODE = range(7)
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(NamedTuple):
     title: str
-    text: str  # with spaces around blocks, and without what is not prose
+    text: bytes  # in UTF-8, with spaces around blocks, and without what is not prose
     opening: str  # some of that, from where its main part starts
     base: str | None  # as written
     links: int  # how many there are in all
@@ -89,7 +88,7 @@ def extract_outline(root: LexborNode) -> Outline:
     word_bytes = _write_links(table, linked, length, hrefs, words)
     return Outline(
         str(text[title:title_end], errors="replace"),
-        str(text, errors="replace"),
+        bytes(text),
         str(text[opening : opening + OPENING_BYTES], errors="ignore"),
         string_at(base, base_length).decode(errors="replace") if base_length >= 0 else None,
         links,

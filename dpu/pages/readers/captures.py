@@ -25,6 +25,7 @@ _PAGE_TYPES = ("text/html", "application/xhtml+xml", "text/plain", "")
 # Such as 100 Continue and 103 Early Hints, which come before the response itself.
 _INTERIM = re.compile(rb"(?:HTTP/[\d.]+ 1\d\d\b.*\n(?:[^\r\n].*\n){0,99}\r?\n(?=HTTP/)){0,9}")
 _CODING_HEADERS = ("content-encoding", "transfer-encoding")
+_LENGTH = re.compile("[0-9]{1,18}")
 _RANGE = re.compile(r"bytes 0-(\d{1,18})/(\d{1,18})")
 
 _CHUNK = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n]{0,1000})?\r?\n")
@@ -62,10 +63,10 @@ def read_capture(capture: Capture, origin: Origin, rendered: str = "") -> Outcom
             return Rejected(origin, "bad_http", "it has no HTTP status")
         if headers.status_code not in (200, 203) and not _is_whole_range(headers):
             return _skip_status(capture, headers.status_code, headers.get("Location") or "", origin)
-        content_type, length = (headers.get(f"Content-{key}") or "" for key in ("Type", "Length"))
-        codings = " ".join(
-            value for key, value in headers.astuples() if key.lower() in _CODING_HEADERS
-        ).lower()
+        fields = [(name.lower(), value) for name, value in headers.astuples()]
+        first = dict(reversed(fields))
+        content_type, length = first.get("content-type", ""), first.get("content-length", "")
+        codings = " ".join([value for name, value in fields if name in _CODING_HEADERS]).lower()
     if (media_type := content_type.lower().partition(";")[0].strip()) not in _PAGE_TYPES:
         return _NOT_A_PAGE
     if not capture.is_whole:
@@ -80,7 +81,7 @@ def read_capture(capture: Capture, origin: Origin, rendered: str = "") -> Outcom
         if media_type and codings.replace("chunked", "").strip() and body == sent:
             return Rejected(origin, "bad_body", "its body is binary, or cannot be decompressed")
         return _NOT_A_PAGE
-    is_short = not codings and re.fullmatch("[0-9]{1,18}", length) and len(sent) < int(length)
+    is_short = not codings and _LENGTH.fullmatch(length) and len(sent) < int(length)
     is_cut = capture.is_cut or not is_whole or bool(is_short)
     text, encoded = encodings.decode_web_page_keeping_utf8(body, content_type, url)
     make = partial(make_page, origin, url=url, captured=capture.time, is_cut=is_cut)

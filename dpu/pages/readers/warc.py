@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, TypeAlias, TypeVar, cast
 
-from fastwarc.warc import ArchiveIterator, HeaderMap, WarcRecord, WarcRecordType
+from fastwarc.warc import ArchiveIterator, WarcRecord, WarcRecordType
 
 from dpu.errors import InputError
 from dpu.pages import encodings
@@ -49,6 +49,7 @@ _ARC_HEADER = re.compile(rb"(?>(.+?) \S+ (\d{12,17}) )(\S+)(?: .*)? (\d{1,18})\s
 _LONGEST_ARC_HEADER = 2**14
 
 Result = TypeVar("Result")
+_Headers: TypeAlias = dict[str, str]  # the first value of each name, which is in lower case
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +121,9 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
             non_get = None
             if block[:1].isalpha() and not block.startswith(b"GET"):
                 if pending:
-                    is_answered = _is_request_for(pending, record.headers, requests_lead)
+                    is_answered = _is_request_for(pending, _headers_of(record), requests_lead)
                 if not is_answered:
-                    non_get = record.record_id or "", _read_url(record.headers)
+                    non_get = record.record_id or "", _read_url(_headers_of(record))
         if pending and piece.takes(pending.origin.position):
             yield Skipped("not_a_get") if is_answered else renderings.read(pending)
         if pending and not is_answered:
@@ -146,17 +147,15 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
         yield renderings.read(pending)
 
 
-def _is_request_for(
-    response: ArchiveRecord, request: HeaderMap, requests_lead: bool | None
-) -> bool:
+def _is_request_for(response: ArchiveRecord, request: _Headers, requests_lead: bool | None) -> bool:
     """Whether a request belongs to the response just before it.
 
     Writers link the two records one way or the other, or only put them side by side.
     """
-    if linked := request.get("WARC-Concurrent-To"):
+    if linked := request.get("warc-concurrent-to"):
         return linked == response.id
     if response.request:
-        return response.request == request.get("WARC-Record-ID")
+        return response.request == request.get("warc-record-id")
     capture = response.capture
     is_alike = _read_url(request) == capture.url and _read_time(request) == capture.time
     return is_alike and not requests_lead
@@ -236,28 +235,33 @@ def _iterate_records(stream: BinaryIO, path: str) -> Iterator[tuple[WarcRecord, 
 
 
 def _copy_record(record: WarcRecord, block: bytes, origin: Origin) -> ArchiveRecord:
-    headers = record.headers
+    headers = _headers_of(record)
     url, time = _read_url(headers), _read_time(headers)
     is_whole = len(block) == record.content_length
     # The rest of a segmented record may lie in another file.
-    is_cut = "WARC-Truncated" in headers or "WARC-Segment-Number" in headers
-    content_type = headers.get("Content-Type") or ""
-    language = headers.get("WARC-Identified-Content-Language") or ""
+    is_cut = "warc-truncated" in headers or "warc-segment-number" in headers
+    content_type = headers.get("content-type") or ""
+    language = headers.get("warc-identified-content-language") or ""
     capture = Capture(url, content_type, block, is_whole, time, is_cut, language)
-    digest, revisit = headers.get("WARC-Payload-Digest") or "", None
+    digest, revisit = headers.get("warc-payload-digest") or "", None
     if record.record_type == WarcRecordType.revisit:
-        first = _read_url(headers, "WARC-Refers-To-Target-URI") or url
-        when, id = _read_time(headers, "WARC-Refers-To-Date"), headers.get("WARC-Refers-To") or ""
+        first = _read_url(headers, "warc-refers-to-target-uri") or url
+        when, id = _read_time(headers, "warc-refers-to-date"), headers.get("warc-refers-to") or ""
         revisit = Revisit("revisit_record", origin, url, time or 0, first, when, id, digest)
-    request = headers.get("WARC-Concurrent-To") or ""
+    request = headers.get("warc-concurrent-to") or ""
     return ArchiveRecord(origin, capture, record.record_id or "", digest, request, revisit)
 
 
-def _read_url(headers: HeaderMap, name: str = "WARC-Target-URI") -> str:
+def _headers_of(record: WarcRecord) -> _Headers:
+    """Copy all the headers, which costs less than three of fastwarc's look-ups."""
+    return {name.lower(): value for name, value in reversed(record.headers.astuples())}
+
+
+def _read_url(headers: _Headers, name: str = "warc-target-uri") -> str:
     return (headers.get(name) or "").strip().removeprefix("<").removesuffix(">")
 
 
-def _read_time(headers: HeaderMap, name: str = "WARC-Date") -> int | None:
+def _read_time(headers: _Headers, name: str = "warc-date") -> int | None:
     return _whole_seconds(headers.get(name) or "")
 
 

@@ -59,7 +59,7 @@ def _entries(each: Iterable[str]) -> bytes:
     return "".join(f"{entry}\0" for entry in each).encode()
 
 
-def _unmarked(marked: str) -> tuple[str, str]:
+def _unmarked(marked: str) -> tuple[bytes, str]:
     """The text, and the start of its first paragraph, if possible after a landmark or heading."""
     parts: list[bytes] = []
     size = start = own = skipping = context = best = opening = 0
@@ -78,7 +78,7 @@ def _unmarked(marked: str) -> tuple[str, str]:
             size += len(content)
             own += 0 if skipping else sum(byte > 32 for byte in content)
     text = b"".join(parts)[:-1]
-    return text.decode(), text[opening : opening + OPENING_BYTES].decode(errors="ignore")
+    return text, text[opening : opening + OPENING_BYTES].decode(errors="ignore")
 
 
 def _text_of(link: LexborNode) -> str:
