@@ -28,6 +28,10 @@ def count_url_terms(addresses, dim):
     texts = [utf8(urls.terms_of(it)) if it else b"" for it in addresses]
     return count_joined_terms(*text_buffers(pack_texts(texts)), dim)
 """
+_EACH_LINK_IN_PYTHON = """
+def _resolve_plain(hrefs, base, own):
+    return hrefs, list(range(hrefs.count(0)))
+"""
 _THROUGH_ZARR = """
 import zarr
 
@@ -71,6 +75,7 @@ class FastPath:
     plain: str  # the lines that replace it, at the end of that module
     commands: tuple[str, ...] = ("ingest", "rank")
     is_scaled_down: bool = False
+    needs_html: bool = False
 
 
 _FAST_PATHS = {
@@ -79,6 +84,7 @@ _FAST_PATHS = {
         "pages/readers/jsonl.py", "_read_block_in_bulk = lambda *_: None", ("ingest",)
     ),
     "url-terms": FastPath("pages/features/tokens.py", _URL_TERMS_IN_PYTHON, ("ingest",)),
+    "links": FastPath("pages/html/links.py", _EACH_LINK_IN_PYTHON, ("ingest",), needs_html=True),
     "fork-server": FastPath(
         "engine/runtime/fork_server.py", "from contextlib import nullcontext as forked_workers"
     ),
@@ -92,17 +98,21 @@ def main() -> int:
     parser.add_argument("pages", type=Path, help="a folder of JSON Lines with id, url and text")
     parser.add_argument("seeds", type=Path)
     parser.add_argument("paths", nargs="*", help=f"some of {', '.join(_FAST_PATHS)}")
+    parser.add_argument("--html", type=Path, help="a folder of WARC files, for the paths of HTML")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     pages, seeds, unearned = options.pages.resolve(), options.seeds.resolve(), 0
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in options.paths or _FAST_PATHS:
+        if (path := _FAST_PATHS[name]).needs_html and not options.html:
+            print(f"{name}: skipped, as it needs --html")
+            continue
+        sources = options.html.resolve() if path.needs_html else pages
         with tempfile.TemporaryDirectory() as folder:
-            path = _FAST_PATHS[name]
             fast, plain = (_copy(Path(folder, way), path) for way in ("fast", "plain"))
             # The two take turns, and the first turn only compiles.
             turns = [
-                [_seconds(way, path, pages, seeds) for way in (fast, plain)]
+                [_seconds(way, path, sources, seeds) for way in (fast, plain)]
                 for _ in range(options.repeats + 1)
             ][1:]
         gains = []

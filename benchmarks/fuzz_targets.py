@@ -14,6 +14,7 @@ from dpu.pages import encodings, urls
 from dpu.pages.features import extract
 from dpu.pages.features.tokens import count_terms
 from dpu.pages.html import nesting
+from dpu.pages.html.links import NO_TARGET, resolve
 from dpu.pages.page import Origin, Page, Skipped, make_page
 from dpu.pages.readers import formats
 from dpu.pages.readers.fields import Fields
@@ -95,6 +96,16 @@ def url(rng: Random, _: Path) -> None:
         urls.loosen(normal)
 
 
+def links(rng: Random, _: Path) -> None:
+    """The compiled loop resolves a link as the URL parser does."""
+    written = (damaged(rng, rng.choice(_URLS).encode()).decode(errors="ignore") for _ in range(2))
+    href, address = next(written).replace("\0", ""), urls.address_of(next(written))
+    href = href[rng.choice([0, rng.randint(0, len(href))]) :]  # Its end alone is a relative link.
+    target = urls.link_target(href, address)
+    expected = NO_TARGET if target is None else target.encode()
+    assert resolve(href.encode() + b"\0", address, None) == expected + b"\0", ascii((href, address))
+
+
 def tokens(rng: Random, _: Path) -> None:
     texts = [damaged(rng, PAGE), rng.randbytes(rng.randrange(9)), damaged(rng, "東a ".encode())]
     together = count_terms(texts, 2**10)
@@ -113,4 +124,4 @@ def _written(rng: Random, folder: Path, makers: dict[str, Callable[[Random], byt
     return path
 
 
-TARGETS = {target.__name__: target for target in (source, seeds, page, markup, url, tokens)}
+TARGETS = {target.__name__: target for target in (source, seeds, page, markup, url, links, tokens)}
