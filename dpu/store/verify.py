@@ -97,7 +97,9 @@ def _segment_checks(segment: Segment, views: Mapping[str, View]) -> Iterator[Che
     own = {name: views[name] for name in names if name not in entry.layers}
     added = {name: views[name] for name in names if name in entry.layers}
     bare = type(entry)(
-        **entry.model_dump(include={"path", "rows", "links", "version", "columns"}),
+        **entry.model_dump(include={"path", "rows", "links", "version"}),
+        # Its raw hashes may have come only with its origins, which are read with the layers.
+        columns=[it for it in entry.columns if not (it == segments.RAW_HASH and entry.origins)],
         pages=entry.rows,
         view_pages=dict.fromkeys(own, 0),
     )

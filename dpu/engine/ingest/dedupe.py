@@ -2,7 +2,11 @@
 
 A first join, of id hashes alone, finds the rows that share an id. Only those go into the second,
 which decides between them. A loser stays reserved for as long as its file is unchanged, so that
-it is recognised when the file is read again.
+it is known when the file is read again.
+
+A record that was recognised without parsing has no new row. If no other row has its id, its stored
+row only takes the new origin. Otherwise that row enters the second join twice, as the stale record
+and as the one just read, and gets the verdict of the latter.
 """
 
 import math
@@ -23,11 +27,12 @@ from dpu.engine.runtime.shuffle import Shuffle
 from dpu.method.core.rows import Array
 from dpu.pages.readers.files import DOCUMENT_FORMATS, format_of
 from dpu.store.corpus.deletions import Deletions
-from dpu.store.corpus.segments import ORIGIN_COLUMNS, SOURCE_STRINGS, Segment
+from dpu.store.corpus.segments import ORIGIN_COLUMNS, SOURCE_STRINGS, Segment, amend_origins
 
 _BUCKET_ROWS = 2_000_000
 _DUPLICATE_ROWS = 500_000  # in a bucket of the second join, whose rows are far wider
 _ORIGINS = [*SOURCE_STRINGS, *ORIGIN_COLUMNS]
+_JUST_READ = {"is_new": True, "is_live": False, "is_stale": False, "is_renumbered": False}
 
 
 class _Context:
@@ -41,6 +46,7 @@ class _Context:
         self.draft = draft
         self.old = update.old
         self.stale = update.stale
+        self.recognised = update.recognised
         self.views = update.views
         self.checks_ids = update.checks_ids
         self.retention = update.diff.retention
@@ -67,7 +73,8 @@ def mask_duplicates(
     cluster: Cluster, segments: list[Segment], update: Update, deletions: Deletions, draft: Draft
 ) -> tuple[list[Segment], DedupeCounts]:
     """Return the segments with the losing and the stale rows masked, and what became of them."""
-    diff, scratch, counts = update.diff, draft.scratch, DedupeCounts()
+    diff, scratch = update.diff, draft.scratch
+    counts = DedupeCounts(unchanged=update.stats.recognised)
     if diff.is_empty and all(each in update.old for each in segments):
         return segments, counts
     last_read = dict.fromkeys(diff.without_receipts, 0)  # the version that last read each
@@ -93,7 +100,7 @@ def mask_duplicates(
         records.exchange(cluster)
         given = {"context": shared, "last_read": cluster.share(last_read), "records": records}
         each = cluster.map("Finding duplicates", _judge, range(buckets), to=verdicts, **given)
-        counts = DedupeCounts(*np.sum(each, axis=0).tolist())
+        counts = DedupeCounts(*np.sum([counts, *each], axis=0).tolist())
         verdicts.exchange(cluster)
     elif update.stale.shuffle is None:
         return segments, counts
@@ -148,7 +155,16 @@ def _send_records(number: int, context: _Context, repeats: Shuffle, to: Shuffle)
         "is_receipt": np.full(len(rows), segment.is_receipts),
         "repeated_share": _repeated_share(segment, rows),
     }
-    to.write(number, pa.table(columns), ids[:, 1] % to.buckets)
+    found = context.recognised.of(segment)
+    found = found.filter(np.isin(found["row"].to_numpy(), rows))
+    is_recognised = np.isin(rows, found["row"].to_numpy())
+    table = pa.table(columns | {"is_recognised": is_recognised})
+    if len(found):
+        for name, value in _JUST_READ.items():
+            found = found.append_column(name, pa.array(np.full(len(found), value)))
+        again = amend_origins(table.filter(is_recognised), rows[is_recognised], found)
+        table = pa.concat_tables([table, again])
+    to.write(number, table, table["id1"].to_numpy() % to.buckets)
 
 
 def _repeated_share(segment: Segment, rows: Array) -> Array:
@@ -177,18 +193,26 @@ def _judge(
         columns = values | {"file": given.file}
         check_collisions(pairs, columns, files, context.segments, records.buckets)
 
+    # A recognised record takes over its row. The sort was stable, so the two lists are in step.
+    is_again = values["is_recognised"] & given.is_new
+    is_superseded = values["is_recognised"] & ~given.is_new
+    heir = index.copy()
+    heir[is_superseded] = index[is_again]
+    live = heir[decision.live]
+
     # Where the winner holds just what the page did, the two rows swap records. So the page keeps
     # its row, and with that its anchors and added views.
     wins = decision.winner == index
     is_same = (decision.live >= 0) & (given.digest[decision.live] == given.digest)
     swapped = np.flatnonzero(wins & is_same & (is_page[decision.live] == is_page))
     record = index.copy()
-    record[swapped], record[decision.live[swapped]] = decision.live[swapped], swapped
+    record[swapped], record[live[swapped]] = live[swapped], swapped
     is_kept = decision.is_kept[record]
     is_moved = ((record != index) | (decision.arrival != values["version"])) & is_kept
     versions = pa.array(decision.arrival, pa.uint32())
     table = table.set_column(table.schema.get_field_index("version"), "version", versions)
-    to.write(bucket, _verdicts(table, record, wins[record], is_kept, is_moved), values["segment"])
+    verdicts = _verdicts(table, record, wins[record], is_kept, is_moved)
+    to.write(bucket, verdicts.filter(~is_superseded), values["segment"][~is_superseded])
     return _count(decision, values, is_same, context)
 
 
@@ -246,7 +270,8 @@ def _count(
     had_page = (decision.live >= 0) & is_page[decision.live]
     return DedupeCounts(
         replaced=int((is_read & ~wins & ~is_unchanged).sum()),
-        unchanged=int((is_read & is_unchanged).sum()),
+        # All recognised records began as unchanged, but one that was appended again is not.
+        unchanged=int((is_read & is_unchanged).sum() - (is_read & values["is_recognised"]).sum()),
         updated=int((is_stored & had_page).sum()),
         restored=int((wins & ~is_stored & ~is_same & ~is_deleted).sum()),
     )
@@ -258,12 +283,13 @@ def _mask(number: int, context: _Context, verdicts: Shuffle | None) -> Segment:
     is_live = np.isin(rows, segment.live())
     is_stale, is_renumbered = context.stale.mark(segment, rows)
     is_kept = ~is_stale | (is_live & ~is_renumbered & (not context.retention.drops_departed))
+    changes = [found := context.recognised.of(segment)]
+    is_kept[np.searchsorted(rows, found["row"].to_numpy())] = True
     if verdicts and len(table := verdicts.read(number)):
         at = np.searchsorted(rows, table["row"].to_numpy())
         is_live[at], is_kept[at] = table["is_live"].to_numpy(), table["is_kept"].to_numpy()
-        if len(moved := table.filter(table["is_moved"])):
-            segment = segment.write_origins(
-                staging_dir, moved["row"].to_numpy(), moved.select(_ORIGINS)
-            )
+        changes.append(table.filter(table["is_moved"]).select([*_ORIGINS, "row"]))
+    if any(map(len, changes)):
+        segment = segment.write_origins(staging_dir, *changes)
     live, reserved = rows[is_kept & is_live], rows[is_kept & ~is_live]
     return segment.write_mask(staging_dir, live, reserved, context.views)

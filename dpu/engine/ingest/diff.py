@@ -44,6 +44,7 @@ class SourceDiff:
     # Files, and folders with a final slash, whose losing records an older format did not keep.
     without_receipts: set[str] = field(default_factory=set)
     is_mirror: bool = False  # whether the next version is one
+    has_losers: bool = False  # whether the stored records that lost could be pages again
 
     @property
     def retention(self) -> Retention:
@@ -197,6 +198,7 @@ def diff_sources(
         trusted=folders.keys() & reusable.keys(),
         renamed=renamed,
         gone=gone,
+        has_losers=mirror and was_mirror,
         without_receipts={
             key if key in files else source_key(address_in(folders[key].listings[0].folder, ""))
             for key, old in changed.items()

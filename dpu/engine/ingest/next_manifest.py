@@ -1,10 +1,11 @@
 """Builds the manifest of a corpus's next version, and decides which views that version has."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dpu.engine.ingest.diff import SourceDiff
 from dpu.engine.ingest.draft import Draft, OldSegments
+from dpu.engine.ingest.recognise import RecognisedRows
 from dpu.engine.ingest.stale_rows import StaleRows
 from dpu.engine.ingest.stats import DedupeCounts, ReadStats, count_records
 from dpu.errors import InputError
@@ -30,6 +31,7 @@ class Update:
     checks_ids: bool = False  # whether to refuse unrelated pages with the same ids
     delete: Sequence[Seed] = ()
     resumed: int = 0  # pages that an earlier attempt read
+    recognised: RecognisedRows = field(default_factory=RecognisedRows)
     known_counts: DedupeCounts | None = None  # given if no two rows can have the same id
 
 

@@ -20,6 +20,7 @@ from dpu.engine.ingest.draft import Draft, OldSegments, commit_draft, open_draft
 from dpu.engine.ingest.next_manifest import Update, build_manifest, next_views, release_views
 from dpu.engine.ingest.plan import Attempt, cost_of, plan_tasks, resume
 from dpu.engine.ingest.read import SEGMENT_BYTES, read_sources
+from dpu.engine.ingest.recognise import locate_rows, send_known_rows
 from dpu.engine.ingest.redirects import follow_redirects
 from dpu.engine.ingest.request import IngestRequest
 from dpu.engine.ingest.restore import restore_pages, restore_warnings
@@ -129,17 +130,30 @@ def _read(
     largest = max((sum(map(cost_of, task)) for task in tasks), default=0)
     check_memory_to_read(cluster, min(largest, SEGMENT_BYTES), len(tasks))
     named = [(f"{prefix}-{number:06d}.json", task) for number, task in enumerate(tasks)]
+    index = cluster.share(send_known_rows(cluster, old, diff, tasks, draft.scratch))
     shared = {"fields": request.fields, "draft": draft, "checkpoints": checkpoints}
-    for each in cluster.map(_READING, read_sources, named, **shared):
+    for each in cluster.map(_READING, read_sources, named, index=index, **shared):
         stats.add(each)
     # Redirects and revisits may be about stored pages, so sources with only those are not empty.
     updates_old = bool(old and (stats.vacated or stats.revisit_parts))
-    is_whole = diff.is_whole and bool(request.roots) and not updates_old
+    is_whole = diff.is_whole and bool(request.roots) and not (updates_old or stats.recognised)
     check_stats(stats, request.fields, request.error_budget, files.unchanged, is_whole=is_whole)
-    follow_revisits(cluster, stats, old, diff.addresses(), draft, checkpoints)
+    recognised = locate_rows(cluster, stats, old, diff, next_views(before), draft, checkpoints)
+    follow_revisits(cluster, stats, old, recognised, diff.addresses(), draft, checkpoints)
     prune_rejects(draft.staging_dir, stats.reject_parts)
     views, checks_ids = next_views(before, stats.vector_dims), request.id_scope != CORPUS_SCOPE
-    return Update(before, old, diff, files.stale, stats, views, checks_ids, request.delete, resumed)
+    return Update(
+        before,
+        old,
+        diff,
+        files.stale,
+        stats,
+        views,
+        checks_ids,
+        request.delete,
+        resumed,
+        recognised,
+    )
 
 
 def ingest_arrays(

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dpu.engine.ingest.draft import Draft
 from dpu.engine.ingest.plan import ReadItem, span_of
+from dpu.engine.ingest.recognise import RowIndex, Sieves
+from dpu.engine.ingest.sieve import Sieve
 from dpu.engine.ingest.stats import ReadStats
 from dpu.engine.runtime.progress import report_pages
 from dpu.engine.sources.discover import Listing, source_key
@@ -25,17 +29,22 @@ from dpu.pages.readers.files import (
 )
 from dpu.store.corpus.checkpoints import Checkpoint, Checkpoints, Span
 from dpu.store.corpus.rejects import write_rejects
-from dpu.store.corpus.segments import write_segment
+from dpu.store.corpus.segments import RAW_HASH, write_segment
 
 SEGMENT_BYTES = 128 * 2**20
 _NON_PAGE_BYTES = 1000  # about what a rejected record or a vacated address takes
+_RECOGNISED_BYTES = 100  # about what a recognised record takes while it is written and sent on
 _RECORDS_PER_CANCEL_CHECK = 256
 # Pages become features while they are still in the CPU's cache, and then take half the room.
 _PENDING_BYTES = 8 * 2**20
 
 
 def read_sources(
-    task: tuple[str, Sequence[ReadItem]], fields: Fields, draft: Draft, checkpoints: Checkpoints
+    task: tuple[str, Sequence[ReadItem]],
+    fields: Fields,
+    draft: Draft,
+    checkpoints: Checkpoints,
+    index: RowIndex,
 ) -> ReadStats:
     """Read a task's items into segments, with only one segment's features in memory at a time.
 
@@ -45,14 +54,17 @@ def read_sources(
     saved = checkpoints.read(name)
     spans = saved.spans if saved else []
     stats = ReadStats.from_json(saved.account) if saved else ReadStats()
-    writer = SegmentWriter(draft, checkpoints, stats)
+    writer, sieves = SegmentWriter(draft, checkpoints, stats), Sieves(index, draft.scratch)
     done: list[Span] = []
     for number, item in enumerate(items):
+        if writer.is_full():  # with records that were recognised
+            writer.checkpoint(name, done)
         after = spans[number].until if number < len(spans) else item.after
         if after is not None:
-            for position, outcome in _read_item(replace(item, after=after), fields, writer):
+            for position, outcome in _read_item(replace(item, after=after), fields, writer, sieves):
                 writer.add(outcome)
                 if position is not None and writer.is_full():
+                    writer.add_recognised(until=position)
                     writer.checkpoint(name, [*done, span_of(item, position)])
         done.append(span_of(item, None))
     writer.checkpoint(name, done)
@@ -66,16 +78,19 @@ class SegmentWriter:
     draft: Draft
     checkpoints: Checkpoints
     stats: ReadStats
+    sieve: Sieve | None = None  # of the piece that is being read
     # The rest holds what has been added since the last write.
     rows: int = 0
     size: int = 0
     widths: dict[str, int] = field(default_factory=dict)  # the bytes a row of each dense view
     pending: list[Page | PageColumns] = field(default_factory=list)  # not yet turned into features
     pending_size: int = 0
+    raw_hashes: list[int] = field(default_factory=list)  # of the pending pages
     batches: list[FeatureBatch] = field(default_factory=list)
     vacated: list[Vacated] = field(default_factory=list)
     revisits: list[Revisit] = field(default_factory=list)
     rejects: list[Rejected] = field(default_factory=list)
+    recognised: list[pa.Table] = field(default_factory=list)
 
     def is_full(self) -> bool:
         size = self.size + self.rows * sum(self.widths.values())
@@ -89,7 +104,9 @@ class SegmentWriter:
             outcome.drop_original()
         if isinstance(outcome, Page | PageColumns):
             self.pending.append(outcome)
-            self.rows += len(outcome) if isinstance(outcome, PageColumns) else 1
+            at = outcome.position if isinstance(outcome, PageColumns) else [outcome.origin.position]
+            self.raw_hashes += self.sieve.hashes_at(at) if self.sieve else repeat(0, len(at))
+            self.rows += len(at)
             self.pending_size += outcome.size
             if self.pending_size >= min(_PENDING_BYTES, SEGMENT_BYTES):
                 self._extract_features()
@@ -106,9 +123,17 @@ class SegmentWriter:
             self.stats.rejected[outcome.reason] += 1
             self.stats.first_reject = self.stats.first_reject or describe_reject(outcome)
 
+    def add_recognised(self, until: int | None = None) -> None:
+        """Add what the sieve has held back. It runs ahead of the parser, hence the position."""
+        if self.sieve and (table := self.sieve.pop_recognised(until)):
+            self.recognised.append(table)
+            self.stats.recognised += len(table)
+            self.stats.filled.add(self.sieve.source)
+            self.size += _RECOGNISED_BYTES * len(table)
+
     def checkpoint(self, task: str, spans: list[Span]) -> None:
         """Write what has been added, and then record that these spans of the task are done."""
-        rows = self.rows
+        rows = self.rows + sum(map(len, self.recognised))
         self.write()
         self.checkpoints.write(task, Checkpoint(spans=spans, account=self.stats.as_json()))
         report_pages(rows)
@@ -128,7 +153,10 @@ class SegmentWriter:
             stats.vacated.append(write_segment(*where, columns, {}, {}, draft.version))
         if self.revisits:
             stats.revisit_parts.append(name := unique_name())
-            self.checkpoints.revisits.write(name, _revisits_as_parquet(self.revisits))
+            self.checkpoints.revisits.write(name, _as_parquet(_revisits_table(self.revisits)))
+        if self.recognised:
+            stats.recognised_parts.append(name := unique_name())
+            self.checkpoints.recognised.write(name, _as_parquet(pa.concat_tables(self.recognised)))
         if self.rejects:
             rows = [
                 (utf8(r.origin.source), r.origin.position, r.reason, utf8(r.detail))
@@ -137,13 +165,14 @@ class SegmentWriter:
             stats.reject_parts.append(write_rejects(draft.staging_dir, rows))
         draft.scratch.check_open()
         self.rows, self.size, self.widths = 0, 0, {}
-        self.vacated, self.revisits, self.rejects = [], [], []
+        self.vacated, self.revisits, self.rejects, self.recognised = [], [], [], []
 
     def _extract_features(self) -> None:
         if not self.pending:
             return
         pages = PageColumns.joined(self.pending)
         self.batches.append(batch := extract.extract_features(pages))
+        batch.columns[RAW_HASH] = np.array(self.raw_hashes, np.uint64)
         self.size += batch.size
         self.widths |= batch.widths
         self.stats.cut += sum(pages.is_cut)
@@ -151,11 +180,11 @@ class SegmentWriter:
         if not all(pages.snippet):
             parts = zip(pages.snippet, pages.links, pages.vectors, strict=True)
             self.stats.empty += sum(not (t or v) and links is None for t, links, v in parts)
-        self.pending, self.pending_size = [], 0
+        self.pending, self.pending_size, self.raw_hashes = [], 0, []
 
 
 def _read_item(
-    item: ReadItem, fields: Fields, writer: SegmentWriter
+    item: ReadItem, fields: Fields, writer: SegmentWriter, sieves: Sieves
 ) -> Iterator[tuple[int | None, Outcome | PageColumns]]:
     """Yield each record's outcome, after the position from which reading can resume, if any."""
     if isinstance(item, Listing):
@@ -165,13 +194,17 @@ def _read_item(
     with refuse_changes(item.file) as file:
         if item.file.fingerprint == UNKNOWN_FINGERPRINT:
             writer.stats.fingerprints[source_key(file.path)] = file.fingerprint
-        yield from _read_piece(replace(item, file=file), fields, writer)
+        fields = replace(fields, id_prefix=file.id_prefix)
+        writer.sieve = sieves.of(source_key(file.path), fields)
+        yield from _read_piece(replace(item, file=file, sieve=writer.sieve), fields, writer)
+        writer.add_recognised()
+        writer.sieve = None
 
 
 def _read_piece(
     piece: FilePiece, fields: Fields, writer: SegmentWriter
 ) -> Iterator[tuple[int | None, Outcome | PageColumns]]:
-    fields, source = replace(fields, id_prefix=piece.file.id_prefix), source_key(piece.file.path)
+    source = source_key(piece.file.path)
     for count, outcome in enumerate(formats.read_in_bulk(piece, fields, writer.stats.fields)):
         if isinstance(outcome, PageColumns | Page | Vacated | Revisit):
             writer.stats.filled.add(source)
@@ -190,7 +223,7 @@ def _read_piece(
             yield None, outcome
 
 
-def _revisits_as_parquet(revisits: Sequence[Revisit]) -> bytes:
+def _revisits_table(revisits: Sequence[Revisit]) -> pa.Table:
     copied = ("url", "captured", "first_url", "first_record", "digest")
     rows = [
         {
@@ -202,5 +235,9 @@ def _revisits_as_parquet(revisits: Sequence[Revisit]) -> bytes:
         }
         for it in revisits
     ]
-    pq.write_table(pa.Table.from_pylist(rows), content := pa.BufferOutputStream())
+    return pa.Table.from_pylist(rows)
+
+
+def _as_parquet(table: pa.Table) -> bytes:
+    pq.write_table(table, content := pa.BufferOutputStream(), write_page_checksum=True)
     return bytes(content.getvalue())

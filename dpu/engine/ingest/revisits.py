@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 
 from dpu.engine.ingest.draft import Draft, OldSegments
 from dpu.engine.ingest.read import SegmentWriter
+from dpu.engine.ingest.recognise import RecognisedRows
 from dpu.engine.ingest.stats import ReadStats
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.shuffle import Shuffle
@@ -34,7 +35,7 @@ from dpu.pages.readers.detect import detect_format
 from dpu.pages.readers.fields import Fields
 from dpu.pages.readers.files import describe_file, hash_file_name
 from dpu.store.corpus.checkpoints import Checkpoints
-from dpu.store.corpus.segments import Segment
+from dpu.store.corpus.segments import Segment, amend_origins
 
 _BUCKET_ROWS = 1_000_000
 # The payloads of one URL that are read, if a revisit does not say when its own was captured.
@@ -47,6 +48,7 @@ def follow_revisits(
     cluster: Cluster,
     stats: ReadStats,
     old: OldSegments,
+    recognised: RecognisedRows,
     archives: Mapping[str, str],
     draft: Draft,
     checkpoints: Checkpoints,
@@ -65,7 +67,8 @@ def follow_revisits(
     wanted = Shuffle(draft.scratch, "payloads", buckets, min(len(addresses), 4 * cluster.threads))
     label, parts = "Following revisits", list(enumerate(stats.revisit_parts))
     cluster.map(label, _send_revisits, parts, checkpoints=checkpoints, to=revisits)
-    cluster.map(label, _send_captures, list(enumerate(segments)), files=files, to=captures)
+    given = {"files": files, "recognised": cluster.share(recognised), "to": captures}
+    cluster.map(label, _send_captures, list(enumerate(segments)), **given)
     revisits.exchange(cluster)
     captures.exchange(cluster)
     shuffles = {"revisits": revisits, "captures": captures, "to": wanted}
@@ -91,17 +94,22 @@ def _id_hashes(written: Sequence[str]) -> Array:
     return hashes_as_uint64(hash128(urls.address_of(url) or url) for url in written)[:, 0]
 
 
-def _send_captures(numbered: tuple[int, Segment], files: Mapping[str, int], to: Shuffle) -> None:
+def _send_captures(
+    numbered: tuple[int, Segment], files: Mapping[str, int], recognised: RecognisedRows, to: Shuffle
+) -> None:
     number, segment = numbered
     rows = segment.live_or_reserved()
-    rows = rows[segment.column("payload_file", rows) == 0]
-    index, names, _ = segment.sources(rows)
+    origins = amend_origins(segment.origins(rows), rows, recognised.of(segment))
+    is_capture = origins["payload_file"].to_numpy() == 0
+    rows, origins = rows[is_capture], origins.filter(is_capture)
+    names = origins["source_address"].combine_chunks().dictionary_encode()
+    numbers = np.array([files.get(name, -1) for name in names.dictionary.to_pylist()], np.int64)
     ids = segment.column("id_hash", rows)[:, 0]
     columns = {
         "id": ids,
         "digest": segment.digests(rows),
-        "file": np.array([files.get(name, -1) for name in names.to_pylist()], np.int64)[index],
-        **{name: segment.column(name, rows) for name in ("captured", "position")},
+        "file": numbers[names.indices.to_numpy()],
+        **{name: origins[name] for name in ("captured", "position")},
     }
     to.write(number, pa.table(columns), ids % to.buckets)
 

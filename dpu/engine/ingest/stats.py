@@ -37,6 +37,8 @@ class ReadStats:
     vacated: list[SegmentEntry] = field(default_factory=list)
     reject_parts: list[str] = field(default_factory=list)
     revisit_parts: list[str] = field(default_factory=list)
+    recognised_parts: list[str] = field(default_factory=list)
+    recognised: int = 0  # pages that were not parsed, and are in no new segment
     vector_dims: set[tuple[str, int]] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
@@ -51,7 +53,7 @@ class ReadStats:
 
     @property
     def pages(self) -> int:
-        return sum(segment.rows for segment in self.segments)
+        return self.recognised + sum(segment.rows for segment in self.segments)
 
     def open_segments(self, corpus: Place) -> list[Segment]:
         return [Segment(corpus, entry) for entry in (*self.segments, *self.vacated)]

@@ -59,7 +59,8 @@ def read(piece: FilePiece, fields: Fields, seen: set[str]) -> Iterator[Outcome]:
                 yield Rejected(file.at(row.line), "bad_row", "it has one cell only, as a note has")
             else:
                 record = dict(zip(header or (), row.cells, strict=False))
-                yield record_to_page(record, fields, file.at(row.line), seen)
+                if not piece.knows(row.line, record):
+                    yield record_to_page(record, fields, file.at(row.line), seen)
 
 
 def has_pages(address: str, fields: Fields) -> bool:

@@ -12,12 +12,12 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, BinaryIO, Literal, TypeAlias, cast
+from typing import IO, Any, BinaryIO, Literal, Protocol, TypeAlias, cast
 
 import pyarrow as pa
 from isal import igzip, isal_zlib
@@ -26,6 +26,7 @@ from dpu.errors import InputError
 from dpu.io import remote
 from dpu.io.addresses import is_remote, is_web, name_of, shown
 from dpu.io.stream import FileStatus, ReadOnlyStream
+from dpu.method.core.rows import Array
 from dpu.pages.encodings import is_utf16
 from dpu.pages.page import MAX_CHARACTERS, Origin, hash64
 
@@ -124,6 +125,19 @@ class SourceFile:
         return Origin(self.path, self.fingerprint, position)
 
 
+class RecordSieve(Protocol):
+    """Tells a reader which records the caller has already, so that it yields nothing for them.
+
+    A reader asks just before it parses, and gives all that the page would be made of.
+    """
+
+    def unknown(self, positions: Sequence[int], records: Iterable[bytes | memoryview]) -> Array:
+        """Mark those of a block's records that must be parsed."""
+
+    def knows(self, position: int, record: object) -> bool:
+        """Whether one record, of any plain Python values, needs no parsing."""
+
+
 @dataclass(frozen=True)
 class FilePiece:
     """One of `count` shares of a file's records, which together hold each record once."""
@@ -132,6 +146,10 @@ class FilePiece:
     index: int = 0
     count: int = 1
     after: int = -1  # records up to this position have been read before
+    sieve: RecordSieve | None = field(default=None, repr=False, compare=False)
+
+    def knows(self, position: int, record: object) -> bool:
+        return self.sieve is not None and self.sieve.knows(position, record)
 
     @property
     def span(self) -> range:

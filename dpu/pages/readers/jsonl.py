@@ -24,7 +24,7 @@ from dpu.pages.encodings import is_utf16
 from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Origin, Outcome, Page, Rejected, Skipped
 from dpu.pages.readers import bulk
 from dpu.pages.readers.fields import Fields, record_to_page
-from dpu.pages.readers.files import FilePiece, SourceFile, open_decompressed, open_raw
+from dpu.pages.readers.files import FilePiece, RecordSieve, SourceFile, open_decompressed, open_raw
 
 _BLOCK_BYTES, _BLOCK_LINES = 2**20, 2048
 _FAR_APART = 2**20  # bytes between records, beyond which each is worth a request of its own
@@ -53,6 +53,12 @@ class _LineBlock:
         rows = np.searchsorted(self.starts, positions - self.offset)
         return list(replace(self, starts=self.starts[rows], stops=self.stops[rows]))
 
+    def sifted(self, sieve: RecordSieve) -> "_LineBlock":
+        """Return the lines that the sieve does not know."""
+        spans = map(slice, self.starts.tolist(), self.stops.tolist())
+        is_unknown = sieve.unknown(self.positions, map(memoryview(self.content).__getitem__, spans))
+        return replace(self, starts=self.starts[is_unknown], stops=self.stops[is_unknown])
+
     def __iter__(self) -> Iterator[bytes]:
         spans = map(slice, self.starts.tolist(), self.stops.tolist())
         return map(self.content.__getitem__, spans)
@@ -60,7 +66,9 @@ class _LineBlock:
 
 def read(piece: FilePiece, fields: Fields, seen: set[str]) -> Iterator[bulk.RecordBlock]:
     with open_decompressed(piece.file.address) as stream:
-        for block in _split_lines(stream, piece, 0):
+        for lines in _split_lines(stream, piece, 0):
+            if not len((block := lines.sifted(piece.sieve) if piece.sieve else lines).starts):
+                continue
             given = block, piece.file, fields, seen
             in_bulk = partial(_read_block_in_bulk, *given)
             yield bulk.RecordBlock(in_bulk, _read_block(*given), block.lines_at)

@@ -45,7 +45,7 @@ def read(piece: FilePiece, fields: Fields, seen: set[str]) -> Iterator[bulk.Reco
                 start, stop = max(stop, piece.after + 1), stop + len(batch)
                 if start < stop:
                     rows, unread = range(start, stop), batch.slice(len(batch) - (stop - start))
-                    given = rows, piece.file, fields, seen
+                    given = rows, piece, fields, seen
                     in_bulk = partial(_read_block_in_bulk, unread.select(named), *given)
                     originals = partial(_take_rows, unread, start)
                     yield bulk.RecordBlock(in_bulk, _read_block(unread, *given), originals)
@@ -92,16 +92,18 @@ def _named_columns(names: Sequence[str], fields: Fields, file: SourceFile) -> li
 
 
 def _read_block(
-    batch: pa.RecordBatch, rows: range, file: SourceFile, fields: Fields, seen: set[str]
+    batch: pa.RecordBatch, rows: range, piece: FilePiece, fields: Fields, seen: set[str]
 ) -> Iterator[Outcome]:
     for row, record in zip(rows, _to_records(batch), strict=True):
-        yield record_to_page(record, fields, file.at(row), seen)
+        if not piece.knows(row, record):
+            yield record_to_page(record, fields, piece.file.at(row), seen)
 
 
 def _read_block_in_bulk(
-    batch: pa.RecordBatch, rows: range, file: SourceFile, fields: Fields, seen: set[str]
+    batch: pa.RecordBatch, rows: range, piece: FilePiece, fields: Fields, seen: set[str]
 ) -> PlainRecords | None:
-    return bulk.read_plain_records(_to_records(batch), rows, file, fields, seen)
+    """These rows are not sifted, since hashing them would slow a first ingest of text."""
+    return bulk.read_plain_records(_to_records(batch), rows, piece.file, fields, seen)
 
 
 def _take_rows(batch: pa.RecordBatch, first_row: int, rows: Array) -> pa.Table:

@@ -112,6 +112,10 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
     non_get: tuple[str, str] | None = None  # the id and URL of a request that is no GET
     requests_lead: bool | None = None
     has_content, renderings = False, _RenderedTexts()
+
+    def read(record: ArchiveRecord) -> list[Outcome]:
+        return [outcome] if (outcome := renderings.read(record, piece)) else []
+
     for record, block in _iterate_records(stream, piece.file.path):
         kind, origin = record.record_type, piece.file.at(start + record.stream_pos)
         if requests_lead is None and kind in (WarcRecordType.request, WarcRecordType.response):
@@ -125,7 +129,7 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
                 if not is_answered:
                     non_get = record.record_id or "", _read_url(_headers_of(record))
         if pending and piece.takes(pending.origin.position):
-            yield Skipped("not_a_get") if is_answered else renderings.read(pending)
+            yield from [Skipped("not_a_get")] if is_answered else read(pending)
         if pending and not is_answered:
             renderings.remember(pending.capture)
         pending = None
@@ -144,7 +148,7 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
         if pending is None and piece.takes(origin.position):
             yield Skipped(reason)
     if pending and piece.takes(pending.origin.position):
-        yield renderings.read(pending)
+        yield from read(pending)
 
 
 def _is_request_for(response: ArchiveRecord, request: _Headers, requests_lead: bool | None) -> bool:
@@ -179,7 +183,8 @@ class _RenderedTexts:
             if len(self._recent) > _RECENT_PAGES:
                 del self._recent[next(iter(self._recent))]
 
-    def read(self, record: ArchiveRecord) -> Outcome:
+    def read(self, record: ArchiveRecord, piece: FilePiece) -> Outcome | None:
+        """Convert a record, or return None if the piece knows it."""
         capture, origin = record.capture, record.origin
         if not capture.url:
             return Rejected(origin, "no_id", "it has no WARC-Target-URI")
@@ -193,7 +198,8 @@ class _RenderedTexts:
             text = self._recent.get(_RENDERED[0] + capture.url)
             is_own = text and (text.time or 0) >= (capture.time or 0)
             rendered = encodings.decode_file(text.block) if text and is_own else ""
-            return read_capture(capture, origin, rendered)
+            is_known = piece.knows(origin.position, (capture, rendered))
+            return None if is_known else read_capture(capture, origin, rendered)
         url = capture.url.split(":", 2)[2]
         if response := self._recent.get(url):
             later = replace(response, time=capture.time)

@@ -51,6 +51,11 @@ class Checkpoints:
         """The folder for the WARC revisit records that have been read but not yet followed."""
         return self.place / ".revisits"
 
+    @property
+    def recognised(self) -> Place:
+        """The folder for the positions at which stored records have been found again."""
+        return self.place / ".recognised"
+
     def tasks(self) -> list[str]:
         """Name the tasks that have a checkpoint, oldest first."""
         return [name for name in self.place.names() if not name.startswith(".")]

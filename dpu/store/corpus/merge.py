@@ -13,6 +13,7 @@ from dpu.store.corpus.segments import (
     ANCHORS,
     COLUMNS,
     ORIGIN_COLUMNS,
+    RAW_HASH,
     SHARED_COLUMNS,
     STRINGS,
     VACATED_COLUMNS,
@@ -54,6 +55,7 @@ def write_receipts(parts: Parts, staging_dir: Place) -> Segment:
     """Write these rows as receipts, which keep only their hashes and where they were read."""
     corpus, (columns, order) = parts[0][0].corpus, _columns(parts, SHARED_COLUMNS)
     columns["digest"] = np.concatenate([segment.digests(rows) for segment, rows in parts])[order]
+    del columns[RAW_HASH]  # A receipt has no content to keep, so its record is always parsed.
     columns["moved_to"] = np.zeros(len(order), np.uint64)
     written = Segment(corpus, write_segment(corpus, staging_dir, columns, {}, {}, None))
     return written.write_mask(staging_dir, live=np.arange(0), reserved=written.live(), views={})

@@ -32,11 +32,13 @@ SHARED_COLUMNS = ("id_hash", "url_hash", "url_key", "captured", "source", "posit
 COLUMNS = (*SHARED_COLUMNS, "content_hash", "record_hash", "tokens", "canonical")
 VACATED_COLUMNS = (*SHARED_COLUMNS, "moved_to")
 SEED_COLUMNS = ("id_hash", "url_hash", "content_hash")  # by which a model knows its listed pages
-# These say where and when a record was read, and not what it holds.
-ORIGIN_COLUMNS = ("position", "captured", "version", "dataset", "payload_file", "payload_position")
+RAW_HASH = "raw_hash"  # of a record as its file had it, or 0
+_PAYLOAD_COLUMNS = ("payload_file", "payload_position")
+# These say where, when and from what bytes a record was read, and not what it holds.
+ORIGIN_COLUMNS = ("position", "captured", "version", "dataset", *_PAYLOAD_COLUMNS, RAW_HASH)
 _GUESSED_ROW_BYTES = 4096
-_MOSTLY_ZERO = ("dataset", "canonical", "payload_file", "payload_position")
-_OPTIONAL_COLUMNS = (*_MOSTLY_ZERO, "digest")
+_MAY_BE_ZERO = ("dataset", "canonical", *_PAYLOAD_COLUMNS, RAW_HASH)
+_OPTIONAL_COLUMNS = (*_MAY_BE_ZERO, "digest")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class Segment:
         return np.unique(live[at[(stored[at] == id_hashes).all(axis=1)]])
 
     def column(self, name: str, rows: Array) -> Array:
-        if self.entry.origins and name in (*ORIGIN_COLUMNS, "source"):
+        is_lacking = name == RAW_HASH and name not in self.entry.columns  # even in the layer
+        if self.entry.origins and name in (*ORIGIN_COLUMNS, "source") and not is_lacking:
             return self._layer(self.entry.origins).array(name, rows)
         if name == "version" and self.entry.version is not None:
             return np.full(len(rows), self.entry.version, np.uint32)
@@ -214,13 +217,19 @@ class Segment:
             aliases=self._write(staging_dir, "aliases", members) if len(rows) else None
         )
 
-    def write_origins(self, staging_dir: Place, rows: Array, origins: pa.Table) -> "Segment":
-        """Write an origins layer, in which these rows have these origins."""
+    def write_origins(self, staging_dir: Place, *changes: pa.Table) -> "Segment":
+        """Write an origins layer, with the changes of `amend_origins` made in turn."""
         every = np.arange(self.entry.rows)
-        at = every.copy()
-        at[rows] = len(every) + np.arange(len(rows))
-        table = pa.concat_tables([self.origins(every), origins]).take(at)
-        return self._with(origins=self._write(staging_dir, "origins", origin_columns(table)))
+        table = self.origins(every)
+        for each in changes:
+            table = amend_origins(table, every, each)
+        layer = origin_columns(table)
+        columns = [name for name in self.entry.columns if name != RAW_HASH]
+        if layer[RAW_HASH].any():
+            columns.append(RAW_HASH)
+        else:
+            del layer[RAW_HASH]
+        return self._with(origins=self._write(staging_dir, "origins", layer), columns=columns)
 
     def write_view(self, staging_dir: Place, name: str, values: Rows) -> "Segment":
         """Write a view, a row for each stored row, in place of any of that name."""
@@ -289,6 +298,16 @@ def all_segments(corpus: Corpus) -> list[Segment]:
     return [Segment(corpus.place, entry) for entry in entries]
 
 
+def amend_origins(table: pa.Table, rows: Array, changes: pa.Table) -> pa.Table:
+    """Overwrite a table of these rows with `changes`, which has `row` and some of its columns."""
+    at = np.arange(len(rows))
+    at[np.searchsorted(rows, changes["row"].to_numpy())] = len(rows) + np.arange(len(changes))
+    for name in changes.drop_columns("row").column_names:
+        values = pa.chunked_array([*table[name].chunks, *changes[name].chunks], table[name].type)
+        table = table.set_column(table.schema.get_field_index(name), name, values.take(at))
+    return table
+
+
 def origin_columns(origins: pa.Table) -> dict[str, Any]:
     """Encode origins as they are stored: each file once, and an index into those for each row."""
     strings = [origins[name].combine_chunks() for name in SOURCE_STRINGS]
@@ -311,7 +330,7 @@ def write_segment(
     version: int | None,
 ) -> SegmentEntry:
     """Write a new segment. `version` is None if it is a column. `moved_to` makes it vacated."""
-    columns = {name: it for name, it in columns.items() if name not in _MOSTLY_ZERO or it.any()}
+    columns = {name: it for name, it in columns.items() if name not in _MAY_BE_ZERO or it.any()}
     groups = {"pages": columns, "views": views, "links": links}
     members = {
         f"{group}/{name}": it for group, parts in groups.items() for name, it in parts.items()

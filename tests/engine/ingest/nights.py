@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dpu.engine.ingest.redirects import MAX_HOPS
 from dpu.store.corpus.manifest import Corpus
-from dpu.store.corpus.segments import segments_of
+from dpu.store.corpus.segments import all_segments, segments_of
 from tests.samples import terms, warc_response, write_jsonl
 
 
@@ -64,9 +64,10 @@ class Web:
         self._vacate(changes)
         for file in self._some([f for f in self.files if f.endswith(".jsonl")], 1):
             edited = self._some([record.name for record in self.files[file]], changes)
-            self._write(
-                file, [self._page(r.name) if r.name in edited else r for r in self.files[file]]
-            )
+            records = [self._page(r.name) if r.name in edited else r for r in self.files[file]]
+            for name in self._some(self.names["jsonl"], changes // 2):
+                records.insert(self.rng.integers(len(records) + 1), self._page(name))
+            self._write(file, records)
         leaving = self._others([*self.names["jsonl"], *self.names["html"]], changes)
         for file, records in list(self.files.items()):
             if any(record.name in leaving for record in records):
@@ -184,6 +185,32 @@ def contents(corpus):
     for name, rows in views.items():
         assert sum(map(bool, rows.values())) == opened.manifest.view_pages(name)
     return dict(views)
+
+
+def origins(corpus):
+    """Where each page was read, by id."""
+    found = {}
+    for segment in segments_of(Corpus.open(corpus)):
+        table = segment.origins(segment.live()).drop_columns(["version", "raw_hash"])
+        found |= zip(
+            segment.strings("id", segment.live()).to_pylist(), table.to_pylist(), strict=True
+        )
+    return found
+
+
+def record_rows(corpus):
+    """All that a later ingest can know of each record that has a row, whether it won or lost."""
+    return sorted(
+        (*id, digest, is_live, *origin.values())
+        for segment in all_segments(Corpus.open(corpus))
+        for rows, is_live in ((segment.live(), True), (segment.reserved(), False))
+        for id, digest, origin in zip(
+            segment.column("id_hash", rows).tolist(),
+            segment.digests(rows).tolist(),
+            segment.origins(rows).drop_columns("raw_hash").to_pylist(),
+            strict=True,
+        )
+    )
 
 
 def assert_adds_up(summary, pages_before):

@@ -1,6 +1,7 @@
 """Random histories of files, against a model of the rule for which record of a page wins.
 
-For the long run: DPU_HISTORIES=40 pytest tests/engine/ingest/test_histories.py
+The long run also holds each night to one that parses every record of a changed file:
+DPU_HISTORIES=40 pytest tests/engine/ingest/test_histories.py
 """
 
 import itertools
@@ -12,7 +13,9 @@ from typing import NamedTuple
 import pytest
 
 import dpu
-from tests.engine.ingest.nights import assert_adds_up
+from dpu.engine.ingest import recognise
+from dpu.summaries import RecordCounts
+from tests.engine.ingest.nights import assert_adds_up, origins, record_rows
 from tests.samples import stored_terms, terms, write_jsonl
 
 HISTORIES, NIGHTS, PAGES = int(os.environ.get("DPU_HISTORIES", 1)), 7, 9
@@ -97,7 +100,7 @@ class History:
         self.in_order = in_order
         self.steps = [self.add, self.add, self.touch, self.append]
         self.steps += [self.remove, self.thin] if mirror or not in_order else []
-        self.steps += [] if in_order else [self.edit, self.edit, self.shuffle]
+        self.steps += [] if in_order else [self.edit, self.edit, self.insert, self.shuffle]
         folder.mkdir()
         write_jsonl(folder / "anchor.jsonl", [{"url": url_of(PAGES), "text": "always there"}])
 
@@ -119,6 +122,11 @@ class History:
 
     def edit(self, file):
         self.write(file, [self.record(r.page) if self.chance(0.4) else r for r in self.files[file]])
+
+    def insert(self, file):
+        records = list(self.files[file])
+        records.insert(self.rng.randrange(len(records)), self.record())
+        self.write(file, records)
 
     def shuffle(self, file):
         """Moves each page's records, without changing their order."""
@@ -162,7 +170,7 @@ def texts_in(corpus):
     ("times", "in_order"), [("none", False), ("all", False), ("some", False), ("some", True)]
 )
 @pytest.mark.parametrize("seed", range(HISTORIES))
-def test_a_corpus_follows_the_rule(client, tmp_path, seed, times, in_order, mirror):
+def test_a_corpus_follows_the_rule(client, tmp_path, monkeypatch, seed, times, in_order, mirror):
     kind = {"times": times, "mirror": mirror, "in_order": in_order}
     history = History(tmp_path / "in", f"{seed} {kind}", **kind)
     model, corpus, pages = Model(mirror), tmp_path / "corpus", 0
@@ -178,6 +186,13 @@ def test_a_corpus_follows_the_rule(client, tmp_path, seed, times, in_order, mirr
         assert_adds_up(summary, pages)
         assert min(summary[key] for key in ("stored", "removed", "restored")) >= 0
         pages = summary["pages"]
+        if HISTORIES > 1:  # Recognising records must change nothing, not even for those that lost.
+            with monkeypatch.context() as patch:
+                patch.setattr(recognise, "MAX_KNOWN_ROWS", 0)
+                parsed = dpu.ingest(history.folder, tmp_path / "parsed", delete=names, **options)
+            assert all(summary[key] == parsed[key] for key in RecordCounts.__annotations__)
+            assert record_rows(corpus) == record_rows(tmp_path / "parsed")
     if in_order:
         dpu.ingest(history.folder, tmp_path / "fresh", delete=map(url_of, model.deleted), **options)
         assert texts_in(tmp_path / "fresh") == model.texts()
+        assert origins(tmp_path / "fresh") == origins(corpus)

@@ -8,7 +8,7 @@ import os
 import pytest
 
 import dpu
-from tests.engine.ingest.nights import Web, assert_adds_up, contents
+from tests.engine.ingest.nights import Web, assert_adds_up, contents, origins
 from tests.samples import scores, terms
 
 NIGHTS, MONTHS = int(os.environ.get("DPU_NIGHTS", 2)), int(os.environ.get("DPU_MONTHS", 1))
@@ -36,6 +36,7 @@ def test_a_month_equals_a_fresh_build(client, tmp_path, seed, mirror):
 
     dpu.ingest(web.folder, fresh, delete=sorted(web.deleted), **options)
     assert views == contents(fresh)
+    assert origins(nightly) == origins(fresh)
     if mirror or NIGHTS > 2:
         for corpus in (nightly, fresh):
             dpu.rank(corpus, web.seeds, f"{corpus}-out", client=client)
