@@ -1,7 +1,7 @@
 """An object in a bucket as a file, which waits for as few requests as it can."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from dpu.io.object_store import read_part
@@ -11,6 +11,7 @@ from dpu.io.stream import RemoteFile, changed_error
 _GAP_BYTES = 2**18  # Fetching this much in vain costs less than another request.
 _FIRST_BLOCK_BYTES, _BLOCK_BYTES = 2**20, 2**23
 _BLOCKS_AHEAD = 2
+_PREFETCHED_BYTES = 2**25
 
 
 class ObjectFile(RemoteFile):
@@ -24,15 +25,22 @@ class ObjectFile(RemoteFile):
         content, self.status = read_part(address, first)
         self._held = {first.indices(self.status.size)[0]: content}
 
+    def __copy__(self) -> "ObjectFile":
+        """Open the same version again, without a request."""
+        other = ObjectFile.__new__(ObjectFile)
+        other._address, other.status, other._held = self._address, self.status, self._held
+        return other
+
     def prefetch(self, spans: Iterable[range]) -> None:
         """Fetch these spans all at once, and hold them in place of any others."""
+        self._held = {}
         joined: list[range] = []
         for span in sorted(spans, key=lambda span: span.start):
             if joined and span.start - joined[-1].stop <= _GAP_BYTES:
                 joined[-1] = range(joined[-1].start, max(span.stop, joined[-1].stop))
             else:
                 joined.append(span)
-        contents = overlap(self._bytes_in, joined)
+        contents = overlap(self._bytes_in_blocks, joined)
         self._held = {span.start: it for span, it in zip(joined, contents, strict=True)}
 
     def readall(self) -> bytes:
@@ -40,6 +48,12 @@ class ObjectFile(RemoteFile):
 
     def _fetch(self, count: int) -> memoryview:
         return self._bytes_in(range(self._position, self._position + count))
+
+    def _bytes_in_blocks(self, span: range) -> memoryview:
+        """A bucket's one connection is far slower than several."""
+        blocks = [range(at, min(at + _BLOCK_BYTES, span.stop)) for at in span[::_BLOCK_BYTES]]
+        contents = overlap(self._bytes_in, blocks)
+        return contents[0] if len(contents) == 1 else memoryview(b"".join(contents))
 
     def _bytes_in(self, span: range) -> memoryview:
         start, stop = span.start, min(span.stop, self.status.size)
@@ -52,6 +66,23 @@ class ObjectFile(RemoteFile):
         if status != self.status:
             raise changed_error(self._address)
         return content
+
+
+def prefetched(file: object, positions: Sequence[int], size: int) -> Iterator[int]:
+    """Yield ascending positions. A file in a bucket has by then fetched `size` bytes from each."""
+    if not isinstance(file, ObjectFile):
+        yield from positions
+        return
+    start = 0
+    while start < len(positions):
+        stop, total = start + 1, 0
+        while stop < len(positions) and total < _PREFETCHED_BYTES:
+            total += min(positions[stop] - positions[stop - 1], 2 * size + _GAP_BYTES)
+            stop += 1
+        # A reader's buffer may end anywhere, so the one after it is fetched too.
+        file.prefetch(range(at, at + 2 * size) for at in positions[start:stop])
+        yield from positions[start:stop]
+        start = stop
 
 
 class ObjectStream(ObjectFile):

@@ -123,7 +123,7 @@ class FilterOutput:
             self.hidden.read_if_there(_SETTINGS) != (new := _Settings(settings=settings)).encoded()
         ):
             self.scores.remove()
-            (self.hidden / _THRESHOLD).remove()
+            self.hidden.delete(_THRESHOLD)
             new.write(self.hidden, _SETTINGS)
 
     def mark_unfinished(self, suffix: str) -> None:
@@ -131,8 +131,8 @@ class FilterOutput:
 
     def finish(self, shards: Iterable[str]) -> None:
         """Remove the drafts that killed workers have left beside these shards, and the marker."""
-        for folder in {(self.place / name).parent for name in shards} - {self.place}:
-            _remove(folder, filter(DRAFT.fullmatch, folder.names()))
+        folders = {(self.place / name).parent for name in shards} - {self.place}
+        self.place.for_each(lambda it: _remove(it, filter(DRAFT.fullmatch, it.names())), folders)
         names = self.place.names()
         _remove(self.place, (it for it in names if DRAFT.fullmatch(it) or _is_marker(it)))
 
@@ -184,5 +184,4 @@ def _is_marker(name: str) -> bool:
 
 
 def _remove(folder: Place, names: Iterable[str]) -> None:
-    for name in names:
-        (folder / name).remove()
+    folder.for_each(folder.delete, names)

@@ -26,6 +26,13 @@ def collect_garbage(
         _run_garbage(Publication.read(out), keep) if out else ([], [], set())
     )
     freed, versions, orphans = 0, list[int](), list[Place]()
+
+    def remove(place: Place) -> int:
+        size = sum(place.sizes())
+        if not dry_run:
+            place.remove()
+        return size
+
     for folder in folders:
         freed += sum(folder.sizes())
         if not dry_run:
@@ -34,11 +41,8 @@ def collect_garbage(
         commits.require_kind(corpus, "corpus")
         with lock_unless_dry(corpus, "corpus", dry_run):
             removed = [runs.run_folder(out, name) for name in old_runs] if out else []
-            versions, places, orphans = _corpus_garbage(corpus, needed, removed)
-            for place in places:
-                freed += sum(place.sizes())
-                if not dry_run:
-                    place.remove()
+            versions, steps, orphans = _corpus_garbage(corpus, needed, removed)
+            freed += sum(sum(corpus.for_each(remove, places)) for places in steps)
     message = "A version is kept for a run that cannot be found; to let it go, delete"
     return {
         "dry_run": dry_run,
@@ -75,11 +79,11 @@ def _run_garbage(publication: Publication, keep: int) -> tuple[list[str], list[P
 
 def _corpus_garbage(
     corpus: Place, needed: Collection[int], removed_runs: Collection[Place]
-) -> tuple[list[int], list[Place], list[Place]]:
-    """Return the versions to remove, every file or folder to remove, and the orphaned pins.
+) -> tuple[list[int], list[list[Place]], list[Place]]:
+    """Return the versions to remove, the files and folders in steps, and the orphaned pins.
 
     The newest version stays, with the `needed` ones and those that other runs have pinned.
-    The order of removal never leaves a manifest without its data.
+    The order of the steps never leaves a manifest without its data.
     """
     versions = commits.versions(corpus)
     kept, stale_pins, orphans = {*versions[-1:], *needed}, [], []
@@ -102,7 +106,7 @@ def _corpus_garbage(
     drafts = [folder / name for name in folder.names() if DRAFT.fullmatch(name)]
     return (
         old,
-        [*stale_pins, *manifests, *unused, *unused_embeddings(corpus, kept), *drafts],
+        [stale_pins, manifests, [*unused, *unused_embeddings(corpus, kept), *drafts]],
         orphans,
     )
 

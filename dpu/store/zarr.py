@@ -166,16 +166,18 @@ class Group:
 
     def entries_in(self, name: str, columns: Array) -> tuple[Array, Array, Array]:
         """Return the row, column and value of a matrix's entries in a few columns, by row."""
-        indices, positions, found = self._open(f"{name}/indices"), [], []
-        # A chunk at a time stays in the processor's cache.
-        for start in range(0, max(indices.shape[0], 1), indices.chunk_rows):
+        indices = self._open(f"{name}/indices")
+
+        def search(start: int) -> tuple[Array, Array]:
             chunk = indices.read_range(start, min(start + indices.chunk_rows, indices.shape[0]))
             at = np.flatnonzero(np.isin(chunk, columns.astype(chunk.dtype), kind="sort"))
-            positions.append(start + at)
-            found.append(chunk[at])
-        at = np.concatenate(positions)
+            return start + at, chunk[at]
+
+        # A chunk at a time stays in the processor's cache.
+        starts = range(0, max(indices.shape[0], 1), indices.chunk_rows)
+        at, found = map(np.concatenate, zip(*self.place.for_each(search, starts), strict=True))
         rows = np.searchsorted(self.array(f"{name}/indptr"), at, side="right") - 1
-        return rows, np.concatenate(found), self._open(f"{name}/data").read_rows(at)
+        return rows, found, self._open(f"{name}/data").read_rows(at)
 
     def is_filled(self, name: str, rows: Array) -> Array:
         """Tell which rows of a matrix have any value, from its row pointers alone."""

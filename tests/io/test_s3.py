@@ -3,29 +3,37 @@
 import json
 import os
 import pickle
+import re
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from urllib.parse import parse_qs
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dpu
 from benchmarks.seaweedfs import s3_store
+from benchmarks.speed.proxy import kind_of
+from dpu.engine.runtime.shuffle import Shuffle
 from dpu.engine.sources import discover
 from dpu.engine.sources import listing as walking
 from dpu.engine.sources.roots import Tree, resolve_sources
 from dpu.errors import StorageError
-from dpu.io import object_store
+from dpu.io import object_file, object_store, remote
+from dpu.io.parquet import ParquetFile
 from dpu.io.place import Folder, place_at
 from dpu.pages.page import Page
-from dpu.pages.readers import documents
+from dpu.pages.readers import documents, formats
 from dpu.pages.readers.fields import Fields
 from dpu.store import commits, exports
-from dpu.store.zarr import Group, write_group
+from dpu.store.scratch import Scratch
+from dpu.store.zarr import Group, forget_metadata, write_group
 from tests.io import samples
 from tests.io.samples import contents, found, jsonl, lay_out
 from tests.io.servers import FAULTS, Proxy, Server, serving
@@ -141,7 +149,7 @@ def test_removing_leaves_no_folder_that_had_been_emptied(bucket):
 
 
 def test_the_whole_job_in_a_bucket_gives_the_local_ranking(
-    bucket, client, site, traces, s3_server, tmp_path
+    bucket, client, site, traces, s3_server, proxy, tmp_path
 ):
     pages = site.source.read_bytes() + b"not json\n"
     fill(bucket, {"pages.jsonl": pages, "seeds.txt": site.seeds_file.read_bytes()})
@@ -150,7 +158,12 @@ def test_the_whole_job_in_a_bucket_gives_the_local_ranking(
         f"sources = '{bucket}/*.jsonl'\nseeds = '{bucket}/seeds.txt'\ncorpus = '{corpus}'\n"
         f"out = '{out}'\nkeep_runs = 1\n[ingest]\nvectors = 'vec'"
     )
-    traces.keep(summary := dpu.run(job, client=client))
+    with on_workers(client, AWS_ENDPOINT_URL=proxy.url):
+        traces.keep(summary := dpu.run(job, client=client))
+    os.environ.update(s3_server.environment)
+    # These two are asked about at intervals.
+    counts = Counter(kind_of(it) for it in proxy.requests if not re.search("lock.json|/open$", it))
+    assert counts <= Counter(GET=450, PUT=250, HEAD=55, LIST=105, DELETE=15), counts
     assert "gc_failed" not in codes(summary)
     assert_same_ranking(out, site.out)
     assert not dpu.run(job, client=client)["changed"]
@@ -179,6 +192,82 @@ def test_the_whole_job_in_a_bucket_gives_the_local_ranking(
     assert b"bad_json" in everything
     assert b"secret-that" not in everything
     assert s3_server.environment["AWS_ACCESS_KEY_ID"].encode() not in everything
+
+
+def in_flight_together(proxy, count, pattern):
+    """Hold the matching requests back until so many have come. Made in turn, they would fail."""
+    barrier = threading.Barrier(count, timeout=20)
+
+    def hold(request):
+        if re.search(pattern, request):
+            barrier.wait()
+
+    proxy.fault = hold
+
+
+def test_the_objects_of_a_group_and_of_a_shuffle_travel_together(bucket, proxy):
+    place, strings = place_at(bucket), pa.array(["a", "bc"])
+    in_flight_together(proxy, 8, "PUT.*/g/")
+    write_group(place / "g", {"a": np.arange(3), "s": strings})
+    in_flight_together(proxy, 2, "/g/s/.*zarr.json")
+    assert Group(place / "g").strings("s").to_pylist() == ["a", "bc"]
+
+    shuffle = Shuffle(Scratch.create(place), "rows", writers=5, buckets=2)
+    for writer in range(5):
+        shuffle.write(writer, pa.table({"n": [writer, -1]}), np.array([1, 0]))
+    proxy.requests.clear()
+    in_flight_together(proxy, 5, "GET")
+    assert shuffle.read(1)["n"].to_pylist() == [0, 1, 2, 3, 4]
+    assert len(proxy.requests) == 5
+
+
+def test_metadata_is_fetched_once_unless_it_is_forgotten(bucket, proxy):
+    write_group(place := place_at(bucket) / "g", {"a": np.arange(3)})
+    Group(place).array("a")
+    place.write("a/zarr.json", b"{}")
+    proxy.requests.clear()
+    assert (Group(place).array("a").tolist(), len(proxy.requests)) == ([0, 1, 2], 1)
+    forget_metadata()
+    with pytest.raises(dpu.DpuError, match=r"zarr\.json is damaged"):
+        Group(place).array("a")
+
+
+@pytest.mark.parametrize("size", [0, 1, 100, 101, 3000])
+def test_a_stream_reads_ahead_and_seeks(bucket, monkeypatch, size):
+    monkeypatch.setattr(object_file, "_FIRST_BLOCK_BYTES", 100)
+    monkeypatch.setattr(object_file, "_BLOCK_BYTES", 400)
+    fill(bucket, {"a": (content := np.random.default_rng(0).bytes(size))})
+    with remote.open_remote(f"{bucket}/a", 64, is_streamed=True) as file:
+        assert file.read() == content
+        for start, count in [(0, 150), (500, 30), (90, 1500), (2990, 50), (4000, 1)]:
+            file.seek(start)
+            assert file.read(count) == content[start : start + count]
+    with place_at(bucket).open("a") as file:
+        assert file.read() == content
+
+
+def test_a_change_is_noticed_in_what_was_read_ahead(bucket, monkeypatch):
+    monkeypatch.setattr(object_file, "_FIRST_BLOCK_BYTES", 100)
+    fill(bucket, {"a": b"a" * 1000})
+    with object_file.ObjectStream(f"{bucket}/a") as file:
+        fill(bucket, {"a": b"b" * 1000})
+        with pytest.raises(dpu.InputError, match="changed while"):
+            file.read()
+
+
+def test_scattered_lines_and_row_groups_are_fetched_together(bucket, proxy):
+    ids = [f"{n:05d}" for n in range(1500)]
+    lines = [json.dumps({"id": id, "text": "word " * 800}).encode() + b"\n" for id in ids]
+    table = pa.table({"id": ids, "line": lines})
+    pq.write_table(table, sink := pa.BufferOutputStream(), 500, compression="none")
+    fill(bucket, {"a.jsonl": b"".join(lines), "a.parquet": sink.getvalue().to_pybytes()})
+    (source,), chosen = found(f"{bucket}/a.jsonl").files, [3, 700, 1499]
+    in_flight_together(proxy, 3, "bytes=[1-9]")
+    pages = formats.read_at(source, [n * len(lines[0]) for n in chosen], Fields())
+    assert [page.id for page in pages] == [ids[n] for n in chosen]
+    with place_at(bucket).open("a.parquet") as raw:
+        groups = ParquetFile(raw).for_each(lambda it, n: it.read_row_group(n, ["id"]), range(3))
+    assert pa.concat_tables(groups)["id"].to_pylist() == ids
 
 
 def test_every_format_in_a_bucket_and_a_second_ingest_reads_nothing(

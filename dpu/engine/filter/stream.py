@@ -74,7 +74,7 @@ class ScoredStream:
             0,
         )
         for batch, pages in self._read(piece, seen, after):
-            self.scratch.check_open()
+            self.scratch.poll_open()
             if pages:
                 by_view, rows = scorer.score_views(pages), self._undeleted(pages)
                 batch.rows, batch.positions = rows, np.array(pages.position)[rows]

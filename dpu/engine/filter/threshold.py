@@ -1,7 +1,7 @@
 """Finds the score above which a given fraction of the pages lies, in a first pass over the sources.
 
 Small sources are scored whole, and the threshold is exact. Of large ones, a random sample of the
-pieces is. Each piece's scores wait in a file, and no task holds more than one of those.
+pieces is. Each piece's scores wait in a file, and no task holds more than a few of those.
 """
 
 import math
@@ -22,6 +22,7 @@ from dpu.store.filtered import FilterOutput, Threshold, digest
 # A sample has at least this many pieces, and this many bytes as they are stored.
 SAMPLE_PIECES, SAMPLE_BYTES = 100, 8 * 2**30
 _DIGIT_BITS = 16
+_REQUESTS_AT_ONCE = 16
 _SIGN = np.uint64(1 << 63)
 
 
@@ -65,7 +66,10 @@ def _cut(
     """Return the threshold, or None to keep all, and the error in the share that it keeps."""
 
     def each_piece() -> Iterator[Array]:
-        return (np.frombuffer(folder.read(name), "<f8") for name in names)
+        step = _REQUESTS_AT_ONCE if folder.has_latency else 1
+        for start in range(0, len(names), step):
+            for content in folder.for_each(folder.read, names[start : start + step]):
+                yield np.frombuffer(content, "<f8")
 
     sizes = np.array(list(map(len, each_piece())))
     if not sizes.any():

@@ -11,17 +11,19 @@ from dpu.io.place import Place
 
 Result = TypeVar("Result")
 
+_BUNDLE_MB = 512
 _MAX_BUNDLE = 8
 
 
-def light(task: Callable[..., Result], place: Place) -> Callable[..., Result]:
-    """Mark a task that holds some tens of megabytes at most, and mostly waits for `place`."""
-    return LightTask(task) if place.has_latency else task
+def light(task: Callable[..., Result], place: Place, mb: int = 64) -> Callable[..., Result]:
+    """Mark a task that mostly waits for `place`, and holds at most about so many megabytes."""
+    return LightTask(task, min(_BUNDLE_MB // mb, _MAX_BUNDLE)) if place.has_latency else task
 
 
 @dataclass(frozen=True)
 class LightTask(Generic[Result]):
     task: Callable[..., Result]
+    at_once: int
 
     def __call__(self, item: Any, /, **shared: Any) -> Result:
         return self.task(item, **shared)
@@ -36,7 +38,7 @@ class Bundle:
 
 
 def into_bundles(task: LightTask[Any], items: Sequence[Any], threads: int) -> list[Bundle]:
-    size = min(max(math.ceil(len(items) / threads), 1), _MAX_BUNDLE)
+    size = min(max(math.ceil(len(items) / threads), 1), task.at_once)
     return [Bundle(task.task, items[at : at + size]) for at in range(0, len(items), size)]
 
 

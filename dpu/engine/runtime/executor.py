@@ -44,6 +44,9 @@ class InProcess:
     def map(
         self, step: Step | str, task: Callable[..., Result], items: Sequence[Any], /, **shared: Any
     ) -> list[Result]:
+        if isinstance(task, LightTask):
+            bundles = into_bundles(task, items, self.threads)
+            return [result for each in bundles for result in run_bundle(each, **shared)]
         return [task(item, **shared) for item in items]
 
 

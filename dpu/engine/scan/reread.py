@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -100,19 +101,25 @@ def reread_pages(
 
 def locate_records(segment: Segment, rows: Array, relocation: Relocation) -> pa.Table:
     """Tabulate where these rows came from, and their hashes, for `reread_records`."""
-    source, addresses, fingerprints = segment.sources(rows)
-    words = np.hstack([segment.column(name, rows) for name in ("id_hash", "content_hash")])
+    names = ("id_hash", "content_hash", "position", *_NUMBERS)
+    (source, addresses, fingerprints), ids, urls, *values = segment.corpus.together(
+        partial(segment.sources, rows),
+        *(partial(segment.strings, name, rows) for name in ("id", "url")),
+        *(partial(segment.column, name, rows) for name in names),
+    )
+    columns = dict(zip(names, values, strict=True))
+    words = np.hstack([columns["id_hash"], columns["content_hash"]])
     hashes = pa.py_buffer(words.astype(">u8").tobytes())
     addresses = pa.array(map(relocation.find, addresses.to_pylist()), addresses.type)
     return pa.table(
         {
-            "id": segment.strings("id", rows),
+            "id": ids,
             "source_address": addresses.take(source),
             "source_fingerprint": fingerprints.take(source),
-            "position": segment.column("position", rows),
+            "position": columns["position"],
             "hashes": pa.Array.from_buffers(pa.binary(32), len(rows), [None, hashes]),
-            "own_url": segment.strings("url", rows),
-            **{name: segment.column(name, rows) for name in _NUMBERS},
+            "own_url": urls,
+            **{name: columns[name] for name in _NUMBERS},
         }
     )
 

@@ -4,11 +4,13 @@ A ranking has no id hashes, so pages are matched by what both have: the id, URL 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.shuffle import Shuffle
 from dpu.engine.select.keys import bucket_of, count_earlier, hash_keys, keys_from_words
 from dpu.engine.select.shards import Selection, Shard, buckets_for, is_small
@@ -40,7 +42,8 @@ def join_corpus(selection: Selection, corpus: Corpus) -> Selection:
             "Listing pages", _send_selected, numbered, to=selected, is_filtered=is_filtered
         )
         id_filter = executor.share(np.concatenate(hashes)) if is_filtered else None
-        executor.map("Reading the corpus", _send_stored, segments, id_filter=id_filter, to=stored)
+        send_stored = light(_send_stored, corpus.place, mb=128)
+        executor.map("Reading the corpus", send_stored, segments, id_filter=id_filter, to=stored)
         selected.exchange(executor)
         stored.exchange(executor)
         shuffles = {"selected": selected, "stored": stored, "to": found}
@@ -78,8 +81,11 @@ def _send_stored(numbered: tuple[int, Segment], id_filter: Array | None, to: Shu
         high = pa.array(segment.column("id_hash", rows)[:, 0])
         rows = rows[pc.is_in(high, pa.array(id_filter)).to_numpy(zero_copy_only=False)]
     if len(rows):
-        key = _join_keys([segment.strings(name, rows) for name in _JOIN_COLUMNS])
-        content, tokens = (segment.column(name, rows) for name in ("content_hash", "tokens"))
+        content, tokens, *names = segment.corpus.together(
+            *(partial(segment.column, name, rows) for name in ("content_hash", "tokens")),
+            *(partial(segment.strings, name, rows) for name in _JOIN_COLUMNS),
+        )
+        key = _join_keys(names)
     else:  # This is so for most segments of a large corpus, which then cost no more reads.
         key, content, tokens = _join_keys([pa.nulls(0)]), np.empty(0), np.empty(0, np.uint32)
     columns = {

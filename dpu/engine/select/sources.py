@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Executor
 from dpu.engine.runtime.progress import report_pages
 from dpu.engine.runtime.shuffle import Shuffle
@@ -86,7 +87,7 @@ class PageReader:
         """Yield each row's number and page. Count those that are `missing`, and fail if need be."""
         for count, (number, page) in enumerate(reread_records(rows, self.fields), 1):
             if count % _PAGES_PER_CHECK == 0:
-                self.by_source.scratch.check_open()
+                self.by_source.scratch.poll_open()
                 report_pages(_PAGES_PER_CHECK)
             if isinstance(page, MissingPage):
                 missing.add(Missing(1, Counter([page])))
@@ -127,7 +128,8 @@ class Sources:
         executor.map("Listing documents", _send_to_segment, shards, columns=columns, to=by_segment)
         by_segment.exchange(executor)
         shared = {"by_segment": by_segment, "relocation": self.relocation, "to": by_source}
-        executor.map("Finding sources", _send_to_source, segments, **shared)
+        send_to_source = light(_send_to_source, corpus.place, mb=128)
+        executor.map("Finding sources", send_to_source, segments, **shared)
         by_source.exchange(executor)
         ingested = source_fields(corpus, self.relocation)
         fields = {source: replace(it, whole_records=True) for source, it in ingested.items()}

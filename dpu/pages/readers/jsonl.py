@@ -17,6 +17,7 @@ import numpy as np
 import orjson
 
 from dpu.errors import InputError
+from dpu.io.object_file import ObjectFile, prefetched
 from dpu.io.stream import FunctionStream
 from dpu.method.core.rows import Array
 from dpu.pages.columns import PlainRecords
@@ -78,8 +79,9 @@ def read_at(file: SourceFile, positions: Sequence[int], fields: Fields) -> Itera
     """Read the lines that start at these offsets of an uncompressed file."""
     is_sparse = positions[-1] - positions[0] >= _FAR_APART * (len(positions) - 1)
     with open_raw(file.address, buffered=False) as raw:
-        stream = io.BufferedReader(cast(Any, raw), 2**17 if is_sparse else 2**23)
-        for position in positions:
+        buffer = 2**17 if is_sparse else 2**19 if isinstance(raw, ObjectFile) else 2**23
+        stream = io.BufferedReader(cast(Any, raw), buffer)
+        for position in prefetched(raw, positions, buffer):
             stream.seek(position)
             origin = file.at(position)
             record = _parse_line(stream.readline(MAX_RECORD_BYTES + 1), origin)

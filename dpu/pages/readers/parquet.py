@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dpu.errors import InputError
-from dpu.io.addresses import shown
+from dpu.io.addresses import is_remote, shown
 from dpu.method.core.rows import Array
 from dpu.pages.columns import PlainRecords
 from dpu.pages.page import Outcome
@@ -67,7 +67,8 @@ def read_at(file: SourceFile, positions: Sequence[int], fields: Fields) -> Itera
 
 @contextmanager
 def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
-    options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
+    buffer = 2**23 if is_remote(path) else 2**20  # A request fetches this much of one column.
+    options = {"buffer_size": buffer, "pre_buffer": False, "page_checksum_verification": True}
     try:
         with open_raw(path, buffered=False) as source, pq.ParquetFile(source, **options) as file:
             if repeated := [name for name, n in Counter(file.schema_arrow.names).items() if n > 1]:

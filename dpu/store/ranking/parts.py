@@ -145,7 +145,7 @@ def open_parquet(place: Place) -> Iterator[ParquetFile]:
     """Open a file. Damage that is met later in the block also becomes a `DamagedError`."""
     try:
         with place.parent.open(place.name) as source:
-            yield ParquetFile(source, page_checksum_verification=True)
+            yield ParquetFile(source)
     except FileNotFoundError:
         raise DamagedError(f"{place} is missing.") from None
     except (OSError, pa.ArrowException) as error:
@@ -187,15 +187,14 @@ def rows_at(ranking: Ranking, positions: Array, columns: Sequence[str]) -> pa.Ta
     """Read the rows at these ascending positions, from just the row groups that hold them."""
     starts = np.cumsum([0, *ranking.rows])
 
+    def read_from_group(file: pq.ParquetFile, piece: tuple[int, Array]) -> pa.Table:
+        return file.read_row_group(piece[0], columns, use_threads=False).take(piece[1])
+
     def read_from_part(piece: tuple[int, Array]) -> list[pa.Table]:
         part = ranking.part(piece[0])
         with part.open() as file:
             groups = _split_positions(piece[1], _group_starts(file))
-            file.prefetch([group for group, _ in groups], columns)
-            return [
-                part.masked(file.read_row_group(group, columns, use_threads=False).take(at))
-                for group, at in groups
-            ]
+            return list(map(part.masked, file.for_each(read_from_group, groups)))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         tables = list(chain(*pool.map(read_from_part, _split_positions(positions, starts))))
@@ -256,17 +255,13 @@ def _flagged_positions(
     for index, group in groups:
         by_part[index].append(group)
 
+    def in_group(file: pq.ParquetFile, group: int) -> Array:
+        is_flagged = reduce(pc.or_, file.read_row_group(group, flags).columns)
+        return np.asarray(_group_starts(file)[group] + np.flatnonzero(is_flagged.to_numpy()))
+
     def in_part(index: int) -> list[Array]:
         with ranking.part(index).open() as file:
-            file.prefetch(by_part[index], flags)
-            firsts = starts[index] + _group_starts(file)
-            marks = (
-                reduce(pc.or_, file.read_row_group(it, flags).columns) for it in by_part[index]
-            )
-            return [
-                firsts[group] + np.flatnonzero(is_flagged.to_numpy())
-                for group, is_flagged in zip(by_part[index], marks, strict=True)
-            ]
+            return [starts[index] + rows for rows in file.for_each(in_group, by_part[index])]
 
     with ThreadPoolExecutor(_THREADS) as pool:
         return np.concatenate([np.arange(0), *chain(*pool.map(in_part, by_part))])
