@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dpu.engine.ingest.draft import Draft, OldSegments
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.shuffle import Shuffle
 from dpu.io.place import Place
@@ -67,7 +68,7 @@ def join_anchors(
         for each in segments
         if not each.is_vacated
     ]
-    keys = cluster.submit_each(_fresh_keys, changes) if is_partial else []
+    keys = cluster.submit_each(light(_fresh_keys, draft.corpus), changes) if is_partial else []
     fresh = cluster.submit(_union, keys) if is_partial else None
 
     buckets = math.ceil(sum(s.entry.links + s.entry.pages for s in segments) / _BUCKET_LINKS)

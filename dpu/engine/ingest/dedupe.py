@@ -96,7 +96,8 @@ def mask_duplicates(
         records = Shuffle(scratch, "records", len(segments), buckets)
         verdicts = Shuffle(scratch, "verdicts", buckets, len(segments))
         shuffles = {"repeats": repeats, "to": records}
-        cluster.map("Matching ids", _send_records, numbers, context=shared, **shuffles)
+        send_records = light(_send_records, draft.corpus, mb=128)
+        cluster.map("Matching ids", send_records, numbers, context=shared, **shuffles)
         records.exchange(cluster)
         given = {"context": shared, "last_read": cluster.share(last_read), "records": records}
         each = cluster.map("Finding duplicates", _judge, range(buckets), to=verdicts, **given)
@@ -104,7 +105,8 @@ def mask_duplicates(
         verdicts.exchange(cluster)
     elif update.stale.shuffle is None:
         return segments, counts
-    return cluster.map("Masking", _mask, numbers, context=shared, verdicts=verdicts), counts
+    mask = light(_mask, draft.corpus, mb=160)  # It may read all of a dense view.
+    return cluster.map("Masking", mask, numbers, context=shared, verdicts=verdicts), counts
 
 
 def _send_ids(number: int, context: _Context, to: Shuffle) -> dict[str, int]:

@@ -9,6 +9,7 @@ import xxhash
 
 from dpu.engine.ingest.draft import next_version
 from dpu.engine.ingest.stats import ReadStats
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.sources.discover import (
     FILE_COST,
@@ -136,8 +137,8 @@ def resume(
             and reached.get((span.source, span.index), -1) == span.after
         )
 
-    tasks = checkpoints.tasks()
-    for checkpoint in cluster.map("Resuming", checkpoints.read, tasks) if tasks else ():
+    tasks, read = checkpoints.tasks(), light(checkpoints.read, checkpoints.place)
+    for checkpoint in cluster.map("Resuming", read, tasks) if tasks else ():
         if checkpoint and all(map(is_usable, checkpoint.spans)):
             stats.add(ReadStats.from_json(checkpoint.account))
             counts |= {span.source: span.count for span in checkpoint.spans}

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpu.engine.ingest.draft import Draft
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.shuffle import Shuffle
 from dpu.io.place import Place
@@ -37,15 +38,17 @@ def follow_redirects(
     found: list[Shuffle] = []
     moves = Shuffle(scratch, "moves", len(vacated) + buckets * bool(with_canonical), buckets)
     given = {"deletions": cluster.share(deletions), "to": moves}
-    moved = cluster.map("Listing redirects", _send_moves, list(enumerate(vacated)), **given)
+    send_moves = light(_send_moves, draft.corpus)
+    moved = cluster.map("Listing redirects", send_moves, list(enumerate(vacated)), **given)
     if any(moved) or with_canonical:
         ends = Shuffle(scratch, "ends", len(segments), buckets)
-        cluster.map("Listing addresses", _send_pages, numbered, to=ends)
+        cluster.map("Listing addresses", light(_send_pages, draft.corpus), numbered, to=ends)
         ends.exchange(cluster)
         if with_canonical:
             canonicals = Shuffle(scratch, "canonicals", len(with_canonical), buckets)
             tasks = list(enumerate(with_canonical))
-            cluster.map("Listing redirects", _send_canonicals, tasks, to=canonicals)
+            send_canonicals = light(_send_canonicals, draft.corpus)
+            cluster.map("Listing redirects", send_canonicals, tasks, to=canonicals)
             canonicals.exchange(cluster)
             shared = {"canonicals": canonicals, "pages": ends, "to": moves}
             cluster.map("Listing redirects", _canonicals_to_moves, range(buckets), **shared)
@@ -60,8 +63,9 @@ def follow_redirects(
             found.append(aliases)
             ends = starts
             ends.exchange(cluster)
+    store = light(_store_aliases, draft.corpus)
     return cluster.map(
-        "Storing aliases", _store_aliases, numbered, found=found, staging_dir=draft.staging_dir
+        "Storing aliases", store, numbered, found=found, staging_dir=draft.staging_dir
     )
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from dpu.engine.ingest.diff import SourceDiff
 from dpu.engine.ingest.draft import OldSegments
+from dpu.engine.runtime.bundles import light
 from dpu.engine.runtime.executor import Cluster
 from dpu.engine.runtime.shuffle import Shuffle
 from dpu.engine.sources.discover import FILE_COST, Listing, origin_key, source_key
@@ -86,7 +87,8 @@ def compare_files(
     stale = Shuffle(scratch, "stale-files", buckets, len(old))
 
     shared = {"scope": cluster.share(scope), "to": stored}
-    cluster.map("Listing stored files", _send_stored, list(enumerate(old)), **shared)
+    send_stored = light(_send_stored, scratch.place)
+    cluster.map("Listing stored files", send_stored, list(enumerate(old)), **shared)
     tasks = [(n, each, each[0].source in renumbered) for n, each in enumerate(batches)]
     cluster.map("Listing documents", _send_documents, tasks, to=found)
     # The files of many pages are few, so this process sends them, as the last writer.
