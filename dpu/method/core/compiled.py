@@ -4,17 +4,19 @@ A loop is compiled when it is first needed, by one process of the machine. Any o
 needs it meanwhile compiles its neighbours, which are likely to be needed next.
 """
 
+import gc
 import inspect
 import logging
 import time
 from collections.abc import Callable
 from functools import cache, cached_property
+from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import numba
 import numpy as np
 import numpy.typing as npt
-from numba.core import registry, types
+from numba.core import codegen, compiler, registry, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from dpu.method.core.machine_code import MachineCode, hash_sources
@@ -133,20 +135,29 @@ class Loop(_Dispatcher):  # type: ignore[misc]
                         return False
                     if not (result := code.load()):
                         announce()
-                        code.save(result := self._compiler.compile(arguments, None))
+                        code.save(result := self._run_compiler(arguments))
             self.add_overload(result)
             if self.declared:  # Numba then converts what it can, and refuses other arguments.
                 self.disable_compile()
             return True
+
+    def _run_compiler(self, arguments: Any) -> Any:
+        was_collecting = gc.isenabled()
+        gc.disable()  # Numba makes millions of objects, and keeps most of them to the end.
+        try:
+            return self._compiler.compile(arguments, None)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def _announce(self) -> None:
         if not any(listener(self) for listener in listeners):
             warn_of_compiling()
 
     def _unprepared_neighbours(self) -> list["Loop"]:
-        """List the other loops of this one's package that are not loaded, its own file's first."""
-        near = [it for it in loops if it.package == self.package and it is not self]
-        near.sort(key=lambda it: it.__module__ != self.__module__)
+        """List the loops of this one's package that are not loaded, from the next one on."""
+        at = loops.index(self)
+        near = [it for it in loops[at + 1 :] + loops[:at] if it.package == self.package]
         return [it for it in near if it.declared and not it.overloads]
 
     def _compile_for_args(self, *args: Any, **kws: Any) -> Any:
@@ -160,7 +171,7 @@ class Loop(_Dispatcher):  # type: ignore[misc]
     def _inlined(self) -> "_Inlined":
         # A call would count references to each array that it passes.
         options = self.targetoptions | {"forceinline": True, "no_cpython_wrapper": True}
-        return _Inlined(self.py_func, targetoptions=options)
+        return _Inlined(self.py_func, targetoptions=options, pipeline_class=_InlineCompiler)
 
     @property
     def _numba_type_(self) -> Any:
@@ -171,6 +182,22 @@ class _Inlined(_Dispatcher):  # type: ignore[misc]
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Numba would compile the loop again for each constant that it is given."""
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+class _InlineCompiler(compiler.Compiler):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)  # type: ignore[no-untyped-call]
+        target = self.state.targetctx.codegen()
+        self.state.library = _InlineLibrary(target, "inlined")  # type: ignore[no-untyped-call]
+
+
+class _InlineLibrary(codegen.JITCodeLibrary):
+    """Code that is only linked into its callers. Assembling it would add a tenth to the wait."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def _is_array(hint: Any) -> bool:
