@@ -69,9 +69,9 @@ class Sieve:
             self._unchecked = 0
         return is_unknown
 
-    def knows(self, position: int, record: object) -> bool:
+    def knows_each(self, positions: Sequence[int], records: Iterable[object]) -> list[bool]:
         # Pickling is the quickest way to bytes that differ for any two values. They are not kept.
-        return not self.unknown([position], [pickle.dumps(record, 5)])[0]
+        return list((~self.unknown(positions, map(pickle.dumps, records, repeat(5)))).tolist())
 
     def hashes_at(self, positions: Iterable[int]) -> Iterator[int]:
         """Give the raw hashes of records that were just parsed, or 0 if they were not sifted."""

@@ -9,14 +9,13 @@ import re
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 from fastwarc.warc import HeaderMap, WarcRecord, WarcRecordType
 
 from dpu.pages import encodings, urls
-from dpu.pages.page import Origin, Outcome, Rejected, Skipped, Vacated, hash128, make_page
+from dpu.pages.page import Origin, Outcome, Page, Rejected, Skipped, Vacated, hash128, make_page
 from dpu.pages.readers.files import PAGE_BYTES, TOO_COMPRESSED, page_is_bomb
 
 MAX_HEADER_BYTES = 2**20
@@ -47,8 +46,37 @@ class Capture:
     language: str = ""  # as Common Crawl's WET files give it
 
 
+class DecodedCapture(NamedTuple):
+    """A capture that is a page, of which only the HTML is still to be parsed."""
+
+    capture: Capture
+    origin: Origin
+    is_cut: bool
+    text: str
+    markup: str = ""
+    encoded: bytes = b""  # the markup's UTF-8, if that is what was sent
+
+    def parse(self) -> Page:
+        page = make_page(
+            self.origin,
+            url=self.capture.url,
+            text=self.text,
+            markup=self.markup,
+            encoded=self.encoded,
+            captured=self.capture.time,
+            is_cut=self.is_cut,
+        )
+        page.language = self.capture.language
+        return page
+
+
 def read_capture(capture: Capture, origin: Origin, rendered: str = "") -> Outcome:
     """Convert a capture. `rendered` is the text that a browser showed, if the crawler kept that."""
+    decoded = decode_capture(capture, origin, rendered)
+    return decoded.parse() if isinstance(decoded, DecodedCapture) else decoded
+
+
+def decode_capture(capture: Capture, origin: Origin, rendered: str) -> DecodedCapture | Outcome:
     url, content_type, block = capture.url, capture.content_type, capture.block
     if not url.lower().startswith(("http:", "https:", "file:", "ftp:")):
         return Skipped("not_a_web_address")
@@ -84,13 +112,9 @@ def read_capture(capture: Capture, origin: Origin, rendered: str = "") -> Outcom
     is_short = not codings and _LENGTH.fullmatch(length) and len(sent) < int(length)
     is_cut = capture.is_cut or not is_whole or bool(is_short)
     text, encoded = encodings.decode_web_page_keeping_utf8(body, content_type, url)
-    make = partial(make_page, origin, url=url, captured=capture.time, is_cut=is_cut)
     if media_type == "text/plain":
-        page = make(text=rendered or text)
-    else:
-        page = make(text=rendered, markup=text, encoded=encoded)
-    page.language = capture.language
-    return page
+        return DecodedCapture(capture, origin, is_cut, rendered or text)
+    return DecodedCapture(capture, origin, is_cut, rendered, text, encoded)
 
 
 def _is_whole_range(headers: HeaderMap) -> bool:

@@ -134,8 +134,8 @@ class RecordSieve(Protocol):
     def unknown(self, positions: Sequence[int], records: Iterable[bytes | memoryview]) -> Array:
         """Mark those of a block's records that must be parsed."""
 
-    def knows(self, position: int, record: object) -> bool:
-        """Whether one record, of any plain Python values, needs no parsing."""
+    def knows_each(self, positions: Sequence[int], records: Iterable[object]) -> list[bool]:
+        """Mark those records, of any plain Python values, that need no parsing."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,10 @@ class FilePiece:
     sieve: RecordSieve | None = field(default=None, repr=False, compare=False)
 
     def knows(self, position: int, record: object) -> bool:
-        return self.sieve is not None and self.sieve.knows(position, record)
+        return self.knows_each([position], [record])[0]
+
+    def knows_each(self, positions: Sequence[int], records: Iterable[object]) -> list[bool]:
+        return self.sieve.knows_each(positions, records) if self.sieve else [False] * len(positions)
 
     @property
     def span(self) -> range:

@@ -5,10 +5,10 @@ This module finds the records and how they relate. `captures` turns each one int
 
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import BinaryIO, TypeAlias, TypeVar, cast
+from itertools import compress, islice
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 from fastwarc.warc import ArchiveIterator, WarcRecord, WarcRecordType
 
@@ -25,7 +25,13 @@ from dpu.pages.page import (
     Vacated,
 )
 from dpu.pages.readers import jsonl
-from dpu.pages.readers.captures import MAX_HEADER_BYTES, Capture, read_capture
+from dpu.pages.readers.captures import (
+    MAX_HEADER_BYTES,
+    Capture,
+    DecodedCapture,
+    decode_capture,
+    read_capture,
+)
 from dpu.pages.readers.files import (
     FilePiece,
     SourceFile,
@@ -42,6 +48,7 @@ _WITH_CONTENT = tuple(
 _WAT_OPENINGS = (b'{"Container"', b'{"Envelope"')
 _RENDERED = ("urn:text:", "urn:textFinal:")  # Browsertrix's records of what a page showed
 _RECENT_PAGES, _LARGEST_RECENT = 8, 2**22
+_GROUP_BYTES, _RECORD_BYTES = 2**20, 2**12  # A record counts for so much, beside its content.
 _MEMBER_BITS = 44  # A position in a WACZ is its member's number, and then so many bits of offset.
 
 # The URL, IP address, time, type, more in version 2, and the length. Old URLs may hold spaces.
@@ -62,6 +69,14 @@ class ArchiveRecord:
     digest: str
     request: str  # the id of its request, if it says
     revisit: Revisit | None
+
+
+class _Unread(NamedTuple):
+    """The arguments of `decode_capture`."""
+
+    capture: Capture
+    origin: Origin
+    rendered: str
 
 
 def read_warc(piece: FilePiece) -> Iterator[Outcome]:
@@ -107,15 +122,62 @@ def _read_members(
 
 
 def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Outcome]:
+    """Find, decode and parse the records, and take each of these steps for a group at a time.
+
+    Parsing a page drives the other steps' code out of the processor's caches, which would double
+    their cost.
+    """
+    for found in _in_groups(_find_captures(stream, piece, start)):
+        # Decompressed bodies can be far larger, so they are grouped again.
+        for decoded in _in_groups(_decode_unknown(found, piece)):
+            yield from (it.parse() if isinstance(it, DecodedCapture) else it for it in decoded)
+
+
+def _in_groups(items: Iterable[Result]) -> Iterator[list[Result]]:
+    """Gather items up to `_GROUP_BYTES`. Those that came before an error are still given first."""
+    group, size = [], 0
+    try:
+        for item in items:
+            group.append(item)
+            if (size := size + _RECORD_BYTES + _content_size(item)) >= _GROUP_BYTES:
+                yield group
+                group, size = [], 0
+    except Exception:
+        yield group
+        raise
+    yield group
+
+
+def _content_size(item: object) -> int:
+    if isinstance(item, _Unread):
+        return len(item.capture.block) + len(item.rendered)
+    return len(item.text) + len(item.markup) if isinstance(item, DecodedCapture | Page) else 0
+
+
+def _decode_unknown(
+    found: list[_Unread | Outcome | None], piece: FilePiece
+) -> Iterator[DecodedCapture | Outcome]:
+    """Decode the captures that the piece does not know, and pass on the other outcomes."""
+    unread = {
+        it.origin.position: (it.capture, it.rendered) for it in found if isinstance(it, _Unread)
+    }
+    known = set(compress(unread, piece.knows_each(list(unread), unread.values())))
+    for each in filter(None, found):
+        if not isinstance(each, _Unread):
+            yield each
+        elif each.origin.position not in known:
+            yield decode_capture(*each)
+
+
+def _find_captures(
+    stream: BinaryIO, piece: FilePiece, start: int
+) -> Iterator[_Unread | Outcome | None]:
+    """Give None for a record that the piece does not take, so that no group waits for long."""
     # A capture waits for the next record, which may be its request, and shows that it was whole.
     pending: ArchiveRecord | None = None
     non_get: tuple[str, str] | None = None  # the id and URL of a request that is no GET
     requests_lead: bool | None = None
     has_content, renderings = False, _RenderedTexts()
-
-    def read(record: ArchiveRecord) -> list[Outcome]:
-        return [outcome] if (outcome := renderings.read(record, piece)) else []
-
     for record, block in _iterate_records(stream, piece.file.path):
         kind, origin = record.record_type, piece.file.at(start + record.stream_pos)
         if requests_lead is None and kind in (WarcRecordType.request, WarcRecordType.response):
@@ -129,7 +191,7 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
                 if not is_answered:
                     non_get = record.record_id or "", _read_url(_headers_of(record))
         if pending and piece.takes(pending.origin.position):
-            yield from [Skipped("not_a_get")] if is_answered else read(pending)
+            yield Skipped("not_a_get") if is_answered else renderings.read(pending)
         if pending and not is_answered:
             renderings.remember(pending.capture)
         pending = None
@@ -145,10 +207,12 @@ def _read_stream(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[Out
             pending = _copy_record(record, block, origin)
             if non_get and _is_response_to(pending, *non_get):
                 pending, non_get, reason = None, None, "not_a_get"
-        if pending is None and piece.takes(origin.position):
+        if not piece.takes(origin.position):
+            yield None
+        elif pending is None:
             yield Skipped(reason)
     if pending and piece.takes(pending.origin.position):
-        yield from read(pending)
+        yield renderings.read(pending)
 
 
 def _is_request_for(response: ArchiveRecord, request: _Headers, requests_lead: bool | None) -> bool:
@@ -183,8 +247,8 @@ class _RenderedTexts:
             if len(self._recent) > _RECENT_PAGES:
                 del self._recent[next(iter(self._recent))]
 
-    def read(self, record: ArchiveRecord, piece: FilePiece) -> Outcome | None:
-        """Convert a record, or return None if the piece knows it."""
+    def read(self, record: ArchiveRecord) -> _Unread | Outcome:
+        """Convert a record, unless it is an ordinary capture, which is left to the caller."""
         capture, origin = record.capture, record.origin
         if not capture.url:
             return Rejected(origin, "no_id", "it has no WARC-Target-URI")
@@ -198,8 +262,7 @@ class _RenderedTexts:
             text = self._recent.get(_RENDERED[0] + capture.url)
             is_own = text and (text.time or 0) >= (capture.time or 0)
             rendered = encodings.decode_file(text.block) if text and is_own else ""
-            is_known = piece.knows(origin.position, (capture, rendered))
-            return None if is_known else read_capture(capture, origin, rendered)
+            return _Unread(capture, origin, rendered)
         url = capture.url.split(":", 2)[2]
         if response := self._recent.get(url):
             later = replace(response, time=capture.time)
