@@ -3,10 +3,11 @@
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from frostwork.encoding import autodetect_encoding, bom_encoding, codec_name
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_encoding, html_to_unicode
 
 from dpu.errors import InputError
 from dpu.io.stream import FunctionStream
@@ -24,9 +25,10 @@ def decode_web_page_keeping_utf8(
     body: bytes, content_type: str | None, url: str | None
 ) -> tuple[str, bytes]:
     """Return the text, and the body too if that is its UTF-8, which spares the parser a copy."""
-    encoding, text = html_to_unicode(content_type, body, url=url)
-    is_same = encoding == "utf-8" and "\ufffd" not in text and not body.startswith(codecs.BOM_UTF8)
-    return text, body if is_same else b""
+    if not bom_encoding(body) and html_encoding(content_type, body, url=url) == "utf-8":
+        with suppress(UnicodeDecodeError):
+            return body.decode(), body
+    return html_to_unicode(content_type, body, url=url)[1], b""
 
 
 def decode_file(content: bytes) -> str:

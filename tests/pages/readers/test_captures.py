@@ -156,3 +156,13 @@ def test_a_record_of_the_wrong_length_never_becomes_a_page(tmp_path, length):
         found.extend(formats.read(FilePiece(describe_file(str(path), "warc")), Fields(), set()))
     # A page waits for the whole of the next record, which may be its request.
     assert [page.text for page in found] == [b"twelve bytes"] * (length != b"9999")
+
+
+def test_pages_come_in_order_across_groups_and_before_the_error_that_follows_them(tmp_path):
+    addresses = [f"{URL}{number}" for number in range(40)]
+    content = b"".join(warc_response(url, BODY * 20) for url in addresses)
+    (path := tmp_path / "a.warc").write_bytes(content[:-100])
+    found = []
+    with pytest.raises(InputError, match="truncated"):
+        found += formats.read(FilePiece(describe_file(str(path), "warc")), Fields(), set())
+    assert [page.url for page in found] == addresses[:-2]  # A page waits for the record after it.
