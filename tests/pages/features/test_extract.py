@@ -4,7 +4,8 @@ import pytest
 from dpu import InputError
 from dpu.pages.columns import PageColumns
 from dpu.pages.features.extract import extract_features, extract_sorted, merge_batches
-from dpu.pages.page import Origin, make_page
+from dpu.pages.page import Origin, hash64, make_page
+from tests.samples import as_dict, terms
 
 
 def page(number, vector=None):
@@ -36,6 +37,26 @@ def test_features_do_not_depend_on_how_the_pages_were_grouped():
     ]
     by_id = extract_features(PageColumns.from_pages(sorted(pages, key=lambda each: each.id_hash)))
     assert rows_of(merge_batches(groups)) == rows_of(extract_sorted(pages)) == rows_of(by_id)
+
+
+def test_a_page_has_one_out_link_for_each_target_with_the_terms_of_all_its_links():
+    markups = [
+        "<a href=/y>one</a><a href=#top>no</a><a href=/x>two</a><a href='/y?utm_a=1'>one more</a>",
+        "",
+        "<a href=/>itself</a><a href=mailto:a@b.example>no</a>",
+        "<a href=/x></a><a href=/y>three</a>",
+    ]
+    pages = [make_page(Origin("", "", 0), url="http://a.example/", markup=it) for it in markups]
+    links = extract_features(PageColumns.from_pages(pages)).links
+    words = [as_dict(links["terms"][[row]]) for row in range(len(links["page"]))]
+    x, y = hash64("a.example/x"), hash64("a.example/y")
+    assert list(zip(links["page"], links["target"], words, strict=True)) == [
+        (0, y, terms("one one more")),
+        (0, x, terms("two")),
+        (3, x, {}),
+        (3, y, terms("three")),
+    ]
+    assert extract_features(PageColumns.from_pages(pages[1:3])).links == {}
 
 
 def test_vectors_of_two_lengths_are_refused_across_groups():
