@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from dask.utils import parse_bytes
@@ -175,7 +176,7 @@ class Connection:
 def _check_versions(client: Client) -> None:
     """Dask's own check of versions knows nothing of dpu."""
     try:
-        versions = {"the scheduler": client.run_on_scheduler(_version), **client.run(_version)}
+        versions = {"the scheduler": client.run_on_scheduler(_version), **client.run(_greet_worker)}
     except (ImportError, AttributeError) as error:
         raise InputError(f"The scheduler and every worker need this dpu: {error}.") from None
     for where, version in versions.items():
@@ -188,6 +189,12 @@ def _check_versions(client: Client) -> None:
 
 def _version() -> str:
     return code_version()
+
+
+def _greet_worker() -> str:
+    """Return its version, and have it tell us whenever it must compile a loop."""
+    import_module("dpu.engine.runtime.compiling")
+    return _version()
 
 
 def _check_storage(client: Client, addresses: Sequence[str], to_write: bool) -> None:

@@ -12,6 +12,7 @@ import gc
 import os
 import signal
 import socket
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -39,11 +40,15 @@ def start_method() -> str:
 
 @contextmanager
 def forked_workers() -> Iterator[None]:
-    """Give the workers what this block imports. If no server can start, they are spawned."""
+    """Give the workers what this block imports. If no server can start, they are spawned.
+
+    The client takes their variables too, so that no library has started threads by the fork.
+    """
     global _start_method
     os.environ.update(WORKER_VARIABLES)
     resource_tracker.ensure_running()
     yield
+    import_module("distributed.versions").get_versions()  # Each worker would look them up again.
     with suppress(OSError):  # The temporary folder's path may be too long for a socket.
         _start_server()
         _start_method = "forkserver"
@@ -59,14 +64,14 @@ def _start_server() -> None:
         listener.listen()
         watched, alive = os.pipe()  # The server ends when all others have closed `alive`.
         # The server inherits the block, or an early Ctrl-C would give its traceback.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
         try:
             if not (pid := os.fork()):
                 os.close(alive)
                 _serve(listener.detach(), watched)
             atexit.register(_stop, pid)
         finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
     os.close(watched)
     server._forkserver_address, server._forkserver_alive_fd = address, alive
     server._forkserver_pid = pid
@@ -75,6 +80,7 @@ def _start_server() -> None:
 def _serve(listener: int, watched: int) -> NoReturn:
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
             for name, option in _MALLOC_OPTIONS.items():  # glibc read these before they were set.
                 set_option(option, int(WORKER_VARIABLES[name]))
@@ -82,8 +88,10 @@ def _serve(listener: int, watched: int) -> NoReturn:
         gc.freeze()  # Collections then skip all this, and leave its memory shared.
         gc.enable()
         forkserver.main(listener, watched, [])
+    except Exception:
+        traceback.print_exc()
     finally:
-        os._exit(0)
+        os._exit(0)  # The client's code must not go on in this process.
 
 
 @contextmanager
