@@ -11,6 +11,7 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -171,19 +172,24 @@ def _send_rows(
     task: tuple[int, _Numbered], files: Mapping[str, tuple[int, int]], has_losers: bool, to: Shuffle
 ) -> Array:
     writer, segments = task
-    tables = []
-    for number, segment in segments:
-        rows = segment.live_or_reserved() if has_losers else segment.live()
-        index, addresses, _ = segment.sources(rows)
-        pairs = [files.get(address, (0, 0)) for address in addresses.to_pylist()]
-        keys, buckets = np.array(pairs, np.uint64).reshape(-1, 2)[index].T
-        rows, keys, buckets = rows[keys != 0], keys[keys != 0], buckets[keys != 0]
-        hashes = segment.column(RAW_HASH, rows)
-        columns = {"key": hashes ^ keys, "segment": np.full(len(rows), number, np.int32)}
-        columns |= {"row": rows.astype(np.int32), "bucket": buckets.astype(np.int32)}
-        tables.append(pa.table(columns).filter(hashes != 0))
-    table = pa.concat_tables(tables)
+    read = partial(_known_rows, files=files, has_losers=has_losers)
+    table = pa.concat_tables(to.scratch.place.for_each(read, segments))
     return to.write(writer, table.drop_columns("bucket"), table["bucket"].to_numpy())
+
+
+def _known_rows(
+    numbered: tuple[int, Segment], files: Mapping[str, tuple[int, int]], has_losers: bool
+) -> pa.Table:
+    number, segment = numbered
+    rows = segment.live_or_reserved() if has_losers else segment.live()
+    index, addresses, _ = segment.sources(rows)
+    pairs = [files.get(address, (0, 0)) for address in addresses.to_pylist()]
+    keys, buckets = np.array(pairs, np.uint64).reshape(-1, 2)[index].T
+    rows, keys, buckets = rows[keys != 0], keys[keys != 0], buckets[keys != 0]
+    hashes = segment.column(RAW_HASH, rows)
+    columns = {"key": hashes ^ keys, "segment": np.full(len(rows), number, np.int32)}
+    columns |= {"row": rows.astype(np.int32), "bucket": buckets.astype(np.int32)}
+    return pa.table(columns).filter(hashes != 0)
 
 
 def _send_found(
@@ -202,35 +208,49 @@ def _locate(
     views: Mapping[str, View],
     draft: Draft,
 ) -> tuple[dict[str, str], list[SegmentEntry]]:
-    """Write the tables of `RecognisedRows`. Return their names, and the segments of any copies.
+    """Write the tables of `RecognisedRows`. Return their names, and the segments of any copies."""
+    bucket, numbered = task
+    table, segments = found.read(bucket), dict(numbered)
+    numbers = table["segment"].to_numpy()
+    names = {number: f"recognised/{number}" for number in np.unique(numbers).tolist()}
 
-    A row can stand for one record of its own file. It is copied for any other: two tasks may each
-    have found its record, or an earlier attempt may have taken the file for a renamed one.
-    """
-    bucket, segments = task
-    table, names, copies = found.read(bucket), {}, []
-    for number, segment in segments:
-        here = table.filter(table["segment"].to_numpy() == number).sort_by("row")
-        if not len(here):
-            continue
-        rows, keys = here["row"].to_numpy(), here["file"].to_numpy()
-        distinct, index = np.unique(keys, return_inverse=True)
-        strings = zip(*map(files.strings.__getitem__, distinct.tolist()), strict=True)
-        columns = [pa.array(each, pa.large_string()).take(index) for each in strings]
-        columns += [here["position"].combine_chunks(), pa.array(rows)]
-        origins = pa.record_batch(columns, [*SOURCE_STRINGS, "position", "row"])
+    def write(number: int) -> pa.Table:
+        own, others = _split_origins(segments[number], table.filter(numbers == number), files)
+        draft.scratch.write(names[number], [own])
+        return pa.Table.from_batches([others])
 
-        is_first = np.diff(rows, prepend=-1) > 0
-        index, addresses, _ = segment.sources(rows)
-        own = np.array([files.keys.get(it, 0) for it in addresses.to_pylist()], np.uint64)[index]
-        names[segment.entry.path] = name = f"recognised/{number}"
-        draft.scratch.write(name, [origins.filter(is_kept := is_first & (own == keys))])
-        others = pa.Table.from_batches([origins.filter(~is_kept)])
+    copies = []
+    for number, others in zip(names, draft.corpus.for_each(write, names), strict=True):
         while len(others):
-            is_first = np.diff(others["row"].to_numpy(), prepend=-1) > 0
-            copies.append(_copy_rows(segment, others.filter(is_first), views, draft))
+            is_first = _is_first(others["row"].to_numpy())
+            copies.append(_copy_rows(segments[number], others.filter(is_first), views, draft))
             others = others.filter(~is_first)
-    return names, copies
+    return {segments[number].entry.path: name for number, name in names.items()}, copies
+
+
+def _split_origins(
+    segment: Segment, found: pa.Table, files: _Files
+) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """Return the origins that the segment's rows take, and those that need a copy of a row.
+
+    A row can stand for one record of its own file. But two tasks may each have found its record,
+    or an earlier attempt may have taken the file for a renamed one.
+    """
+    found = found.sort_by("row")
+    rows, keys = found["row"].to_numpy(), found["file"].to_numpy()
+    distinct, index = np.unique(keys, return_inverse=True)
+    strings = zip(*map(files.strings.__getitem__, distinct.tolist()), strict=True)
+    columns = [pa.array(each, pa.large_string()).take(index) for each in strings]
+    columns += [found["position"].combine_chunks(), pa.array(rows)]
+    origins = pa.record_batch(columns, [*SOURCE_STRINGS, "position", "row"])
+    index, addresses, _ = segment.sources(rows[is_first := _is_first(rows)])
+    stored = np.array([files.keys.get(it, 0) for it in addresses.to_pylist()], np.uint64)
+    is_own = is_first & (stored[index][np.cumsum(is_first) - 1] == keys)
+    return origins.filter(is_own), origins.filter(~is_own)
+
+
+def _is_first(rows: Array) -> Array:
+    return np.asarray(np.diff(rows, prepend=-1) > 0)
 
 
 def _copy_rows(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 import dpu
-from dpu.engine.ingest import recognise
+from dpu.engine.ingest import plan, recognise
 from dpu.summaries import RecordCounts
 from tests.engine.ingest.nights import assert_adds_up, origins, record_rows
 from tests.samples import stored_terms, terms, write_jsonl
@@ -175,6 +175,9 @@ def test_a_corpus_follows_the_rule(client, tmp_path, monkeypatch, seed, times, i
     history = History(tmp_path / "in", f"{seed} {kind}", **kind)
     model, corpus, pages = Model(mirror), tmp_path / "corpus", 0
     options = {"mirror": mirror, "segment_rows": 6, "client": client}
+    if seed % 2:  # Several tasks then read each file.
+        monkeypatch.setattr(plan, "_MIN_TASK_BYTES", 1)
+        monkeypatch.setattr(plan, "FILE_COST", 0)
     for night in range(NIGHTS):
         history.night()
         deleted = {history.rng.randrange(PAGES)} if history.chance(0.25) else set()
