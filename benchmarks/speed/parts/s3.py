@@ -11,6 +11,8 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
+
 from benchmarks.commands import Measured
 from benchmarks.seaweedfs import BUCKET, s3_store, seaweedfs
 from benchmarks.speed.bench import Bench, dpu, files_in
@@ -24,6 +26,8 @@ _DELAYS = {"no delay": 0.0, "30 ms a request": 0.03}
 _KINDS = ("GET", "PUT", "HEAD", "LIST", "DELETE", "POST")
 _LABEL = "30 ms a request against no delay"
 _TARGET = 1.5
+# SeaweedFS would gzip text. Inflating it takes longer than the job, which would flatter the ratio.
+_UNCOMPRESSED = {"Content-Type": "image/png"}
 
 
 def with_latency(bench: Bench, report: Report) -> None:
@@ -40,9 +44,9 @@ def with_latency(bench: Bench, report: Report) -> None:
     ):
         store = s3_store(f"s3://{BUCKET}", server.environment, timeout="10m")
         for path in files_in(bench.sources("text", pages)):
-            store.put(f"pages/{path.name}", path)
+            store.put(f"pages/{path.name}", path, attributes=_UNCOMPRESSED, use_multipart=False)
         store.put("seeds.txt", bench.seeds(pages))
-        job = partial(_job, bench, report, proxy, pages, count())
+        job = partial(_job, bench, report, proxy, psutil.Process(server.pid), pages, count())
         runs = bench.alternate({label: partial(job, label) for label in _DELAYS})
     shutil.rmtree(folder)
     for label, run in runs.items():
@@ -52,13 +56,22 @@ def with_latency(bench: Bench, report: Report) -> None:
     for kind in _KINDS:
         report.figure(f"{kind} requests", requests[kind])
     report.figure("requests in all", requests.total())
+    report.figure("the server's CPU seconds, without delay", prompt.summary["server_seconds"])
+    waits = (delayed.seconds - prompt.seconds) / max(_DELAYS.values())
+    report.figure("the time added, in round trips", waits)
     report.target(_LABEL, delayed.seconds / prompt.seconds, at_most=_TARGET)
 
 
 def _job(
-    bench: Bench, report: Report, proxy: DelayingProxy, pages: int, turns: "count[int]", label: str
+    bench: Bench,
+    report: Report,
+    proxy: DelayingProxy,
+    server: psutil.Process,
+    pages: int,
+    turns: "count[int]",
+    label: str,
 ) -> Measured:
-    """Run a first job in a prefix of its own, and add its `requests` to its summary."""
+    """Run a first job in a prefix of its own, and add the server's load to its summary."""
     top, folder = f"s3://{BUCKET}", bench.fresh("s3-job")
     place = place_at(f"{top}/job-{next(turns)}")
     (job := folder / "job.toml").write_text(
@@ -66,7 +79,9 @@ def _job(
         f"corpus = '{place}/corpus'\nout = '{place}/ranked'\n"
     )
     proxy.delay, proxy.requests = _DELAYS[label], []
+    before = sum(server.cpu_times()[:2])
     run = dpu("run", job)
+    run.summary["server_seconds"] = sum(server.cpu_times()[:2]) - before
     run.summary["requests"], proxy.delay = Counter(map(kind_of, proxy.requests)), 0
     ranking = _download(run.summary["ranking"], folder / "ranking")
     check_ranking(report, place.name, str(ranking), pages, planted.seeds_among(pages))
