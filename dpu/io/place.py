@@ -366,19 +366,20 @@ class Bucket(Place):
         self._delete([bucket_and_key(str(self / name))[1]])
 
     def remove(self) -> None:
-        keys, folders = (key for key, _ in self._keys_and_sizes()), set[str]()
-        top = len(bucket_and_key(self.address)[1])
-        batch = list(islice(keys, _KEYS_PER_DELETE))
-        while batch:
-            folders |= {key[:at] for key in batch for at in range(top, len(key)) if key[at] == "/"}
-            following = list(islice(keys, _KEYS_PER_DELETE))
-            # SeaweedFS would go on listing the folders.
-            has_folders = bool(folders) and not following and self.address.startswith("s3")
-            self._delete(batch := batch + sorted(folders, reverse=True) * has_folders)
-            is_in_order = len(batch) <= _KEYS_PER_DELETE  # More go in several requests at once.
-            if has_folders and (not is_in_order or object_store.children(self.address)[0]):
-                self._prune()
-            batch = following
+        top, folders = len(bucket_and_key(self.address)[1]), set[str]()
+
+        def keys_and_then_folders() -> Iterator[str]:
+            for key, _ in self._keys_and_sizes():
+                if self.address.startswith("s3"):  # SeaweedFS would go on listing them.
+                    folders.update(key[:at] for at in range(top, len(key)) if key[at] == "/")
+                yield key
+            yield from sorted(folders, reverse=True)
+
+        keys = keys_and_then_folders()
+        while batch := list(islice(keys, _KEYS_PER_DELETE)):
+            self._delete(batch)
+        if folders and object_store.children(self.address)[0]:
+            self._prune()
 
     def write_obstacle(self) -> None:
         """Raise for a missing bucket, which some servers would create, however mistyped."""
@@ -398,8 +399,16 @@ class Bucket(Place):
                 return [(key, object_store.status(self.address).size)] if key else []
             return []
 
-        here, first = self.together(own, lambda: list(islice(below, 1)))
+        def begin_listing() -> list[Any] | StorageError:
+            try:
+                return list(islice(below, 1))
+            except StorageError as error:  # An object exists even for those who may not list.
+                return error
+
+        here, first = self.together(own, begin_listing)
         yield from here
+        if isinstance(first, StorageError):
+            raise first
         for relative, status in chain(first, below):
             if object_store.is_readable(relative):
                 yield f"{key}/{relative}".lstrip("/"), status.size

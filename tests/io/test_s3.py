@@ -415,6 +415,14 @@ def test_a_lasting_failure_is_not_taken_for_an_empty_folder(bucket, proxy, s3_se
         assert error.value.__context__ is None
 
 
+def test_an_object_exists_for_those_who_may_not_list(bucket, proxy):
+    fill(bucket, {"a": b"x"})
+    proxy.fail_always("403", "list-type")
+    assert (place_at(bucket) / "a").exists()
+    with pytest.raises(StorageError, match="check the credentials"):
+        (place_at(bucket) / "b").exists()
+
+
 def test_only_the_first_request_waits_out_an_outage(bucket, proxy):
     proxy.fail_always("503")
     for requests in (object_store.RETRIES + 1, 2):
