@@ -184,16 +184,26 @@ def _open(
 ) -> None:
     mark = weight = alike = 0
     if kind & _STYLE:
-        value = np.uint64(0)
-        for at in range(start, end):
-            value = value * _BASE + html[np.uint64(at)]
-        mark = int(np.int64(value & _HASH_MASK))
+        mark = _hash(html, start, end)
         for index in range(depth):
             alike += opened[index, _MARK] == mark
         # The parser copies no more than three that are alike.
         weight = 1 + attributes + (end - start) // 256 if alike < 3 else 0
     opened[depth, _NAME], opened[depth, _KIND] = name, kind
     opened[depth, _MARK], opened[depth, _WEIGHT] = mark, weight
+
+
+@in_place
+def _hash(html: Array, start: int, end: int) -> int:
+    value, at = np.uint64(0), start
+    while at + 4 <= end:  # Each multiplication of the value waits for the last, so they are few.
+        part = np.uint64(0)
+        for index in range(4):
+            part = part * _BASE + html[np.uint64(at + index)]
+        value, at = value * (_BASE * _BASE * _BASE * _BASE) + part, at + 4
+    while at < end:
+        value, at = value * _BASE + html[np.uint64(at)], at + 1
+    return int(np.int64(value & _HASH_MASK))
 
 
 @in_place

@@ -100,7 +100,7 @@ def decode_capture(capture: Capture, origin: Origin, rendered: str) -> DecodedCa
     if not capture.is_whole:
         return Rejected(origin, "too_large", "the record is over 64 MiB")
 
-    sent = response.reader.read(len(block)) if is_http else block
+    sent = block[len(block) - response.content_length :] if is_http else block
     body, is_whole = decode_body(sent, codings)
     if page_is_bomb(len(sent), len(body)):
         return Rejected(origin, "too_compressed", TOO_COMPRESSED)
