@@ -56,8 +56,8 @@ def compiled(function: Function) -> Function:
 
     Every user waits for the compiler once. A line costs about 20 ms, and these cost far more:
 
-    - NumPy's functions and methods, which are compiled too. `np.diff(x).max()` takes 3 s, and
-      `a[:] = b` of arrays 2 s. Write the loop out, or leave the step to the Python caller.
+    - NumPy's functions and methods, which are compiled too. `np.diff(x).max()` takes 3 s. Write
+      the loop out, or leave the step to the Python caller.
     - Allocation, at about 50 ms for each kind of array, and twice that with `np.zeros`.
     - An inner loop that gets two mixes of types, such as a read-only and a writable array, or
       signed and unsigned numbers, since it is compiled for each.
@@ -155,9 +155,9 @@ class Loop(_Dispatcher):  # type: ignore[misc]
             warn_of_compiling()
 
     def _unprepared_neighbours(self) -> list["Loop"]:
-        """List the loops of this one's package that are not loaded, from the next one on."""
-        at = loops.index(self)
-        near = [it for it in loops[at + 1 :] + loops[:at] if it.package == self.package]
+        """List the loops of this one's package that are not loaded, the rest of its file first."""
+        after = [it for it in loops[loops.index(self) + 1 :] if it.__module__ == self.__module__]
+        near = after + [it for it in loops if it.package == self.package and it is not self]
         return [it for it in near if it.declared and not it.overloads]
 
     def _compile_for_args(self, *args: Any, **kws: Any) -> Any:

@@ -37,7 +37,6 @@ _SLOPES = tuple(
 
 # Adding a dense row costs about as much as scattering this share of its entries one by one.
 _DENSE_SHARE = 1 / 12
-_Csr = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +64,25 @@ class CentreIndex:
 
     def products(self, rows: sparse.csr_array, start: int, out: Array) -> None:
         """Fill `out` (m, b) with the products of m rows, from `start`, with every centre."""
+        indptr = frozen(rows.indptr[start : start + len(out) + 1], np.int32)
+        room = int(indptr[-1] - indptr[0]) + 1
+        weights, terms = np.empty((2, room), np.float32), np.empty((2, room), np.uint32)
+        ends = np.zeros((2, len(indptr)), np.int64)
         # Three passes over the tile, so that each has the cache to its own table.
-        frequent, others = _split_terms(
+        _split_terms(
             frozen(rows.data, np.float32),
             frozen(rows.indices, np.int32),
-            frozen(rows.indptr[start : start + len(out) + 1], np.int32),
+            indptr,
             frozen(self.slots, np.int32),
+            weights,
+            terms,
+            ends,
         )
-        _sum_dense_rows(*frequent, frozen(self.dense, np.float32), out)
+        _sum_dense_rows(weights[0], terms[0], ends[0], frozen(self.dense, np.float32), out)
         _add_postings(
-            *others,
+            weights[1],
+            terms[1],
+            ends[1],
             frozen(self.starts, np.uint32),
             frozen(self.centres, np.uint32),
             frozen(self.values, np.float32),
@@ -242,17 +250,17 @@ def _dense_dot(rows: Matrix[np.float32], weights: Vector[np.float64]) -> Array:
 
 
 # Inner indices are unsigned: Numba tests a signed one for wrap-around at each use.
-@compiled
+@in_place
 def _split_terms(
     data: Vector[np.float32],
     indices: Vector[np.int32],
     indptr: Vector[np.int32],
     slots: Vector[np.int32],
-) -> tuple[_Csr, _Csr]:
-    """Split the rows' terms into frequent and other. With no branch, the cache misses overlap."""
-    room = indptr[-1] - indptr[0] + 1
-    weights, terms = np.empty((2, room), np.float32), np.empty((2, room), np.uint32)
-    ends = np.zeros((2, len(indptr)), np.int64)
+    weights: OutMatrix[np.float32],
+    terms: OutMatrix[np.uint32],
+    ends: OutMatrix[np.int64],
+) -> None:
+    """Write frequent terms to row 0, and others to row 1. With no branch, cache misses overlap."""
     frequent = others = np.uint64(0)
     for row in range(len(indptr) - 1):
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
@@ -262,7 +270,6 @@ def _split_terms(
             frequent += np.uint64(slot < 0)
             others += np.uint64(slot > 0)
         ends[0, row + 1], ends[1, row + 1] = frequent, others
-    return (weights[0], terms[0], ends[0]), (weights[1], terms[1], ends[1])
 
 
 @in_place

@@ -9,7 +9,7 @@ import scipy
 from scipy import sparse
 
 from dpu.errors import InputError
-from dpu.method.core.compiled import Matrix, Vector, compiled, frozen
+from dpu.method.core.compiled import Matrix, Vector, compiled, frozen, in_place
 from dpu.method.core.rows import Array, Rows, csr, present
 
 # Standardised values are clipped, so one wild row cannot dominate the covariance or the ranking.
@@ -129,10 +129,34 @@ def _tally(terms: Array, weights: Array | None, dim: int) -> tuple[Array, Array]
     return distinct.astype(terms.dtype), sums[distinct].astype(np.int64)
 
 
-@compiled
+@in_place
 def _divisor(squares: float, tilt: float) -> float:
     length = np.sqrt(squares)
     return float(length * (length / _PIVOT) ** tilt)
+
+
+@compiled
+def _tfidf(
+    counts: Vector[np.uint16],
+    indices: Vector[np.int32],
+    indptr: Vector[np.int32],
+    sublinear: Vector[np.float32],
+    padding: float,
+    tilt: float,
+    idf: Vector[np.float32],
+) -> Array:
+    values = np.empty(len(counts), np.float32)
+    for row in range(len(indptr) - 1):
+        start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+        squares = 0.0
+        for at in range(start, stop):
+            value = sublinear[counts[at]] * idf[np.uint32(indices[at])]
+            values[at] = value
+            squares += value * value
+        shrink = np.float32(1 / _divisor(squares + padding, tilt))
+        for at in range(start, stop):
+            values[at] *= shrink
+    return values
 
 
 @compiled
@@ -162,30 +186,6 @@ def _tfidf_dot(
             squares += value * value
         sums[row] = total / _divisor(squares + padding, tilt) if squares else 0
     return sums
-
-
-@compiled
-def _tfidf(
-    counts: Vector[np.uint16],
-    indices: Vector[np.int32],
-    indptr: Vector[np.int32],
-    sublinear: Vector[np.float32],
-    padding: float,
-    tilt: float,
-    idf: Vector[np.float32],
-) -> Array:
-    values = np.empty(len(counts), np.float32)
-    for row in range(len(indptr) - 1):
-        start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
-        squares = 0.0
-        for at in range(start, stop):
-            value = sublinear[counts[at]] * idf[np.uint32(indices[at])]
-            values[at] = value
-            squares += value * value
-        shrink = np.float32(1 / _divisor(squares + padding, tilt))
-        for at in range(start, stop):
-            values[at] *= shrink
-    return values
 
 
 @dataclass(frozen=True, eq=False)
