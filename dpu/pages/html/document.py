@@ -25,7 +25,6 @@ _REFRESH = re.compile(
 _LONGEST_DELAY = 10  # seconds. A longer one ends a session, and is no redirect.
 _ASKS_FOR_SCRIPTS = re.compile(r"java\s?script|\bjs\b|scripting", re.IGNORECASE)
 _FEW_WORDS = 100  # A page with more is no stub, and has no text that hides elsewhere.
-_HEAD_BYTES = 2**16
 
 
 class ParsedHtml(NamedTuple):
@@ -70,8 +69,7 @@ def parse(html: str, address: str | None, encoded: bytes = b"") -> ParsedHtml:
     hrefs, words = outline.hrefs, outline.words
     if most < min(outline.links, MAX_LINKS):
         hrefs, words = _first_entries(hrefs, most), _first_entries(words, most)
-    if (canonical := _canonical_url(tree)) and content.find(b"anonical", 0, _HEAD_BYTES) <= 0:
-        canonical = None
+    canonical = _canonical_url(tree)
     return ParsedHtml(
         outline.title,
         outline.text,

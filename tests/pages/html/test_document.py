@@ -144,3 +144,9 @@ def test_a_plea_for_scripts_and_a_menu_are_still_no_text():
 )
 def test_a_snippet_is_the_opening_of_the_main_text(start):
     assert page_of(f"{start}<p>{POST[:6]}{' ' * 500}{POST[6:]}</p>").snippet == POST
+
+
+@pytest.mark.parametrize(("rel", "padding"), [("CANONICAL", 0), ("canonical", 70_000)])
+def test_a_canonical_link_is_found_in_any_case_and_after_a_long_style(rel, padding):
+    markup = f"<style>{' ' * padding}</style><link rel={rel} href=/one><p>text"
+    assert html.parse(markup, HERE).canonical == "http://a.example/one"
