@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 
 from dpu.method.core.compiled import OutVector, Vector, frozen, in_place
 from dpu.method.core.rows import Array
-from dpu.pages import urls
-from dpu.pages.html.links import Links
+from dpu.pages.html.links import Links, addresses_of
 from dpu.pages.page import (
     SNIPPET_CHARACTERS,
     Page,
@@ -56,7 +55,7 @@ class PlainRecords:
 
     @cached_property
     def normal_url(self) -> Sequence[str | None]:
-        return urls.address_of_each(self.url)
+        return addresses_of(self.url)
 
     @property
     def links(self) -> Sequence[Links | None]:

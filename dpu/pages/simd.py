@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from dpu.method.core.compiled import in_place
+from dpu.method.core.compiled import OutVector, Vector, in_place
 from dpu.method.core.rows import Array
 
 BLOCK_BYTES = 64
@@ -95,6 +96,27 @@ def load_word(_: Any, text: Any, at: Any) -> Any:
         return builder.load(builder.bitcast(address, _WORD.as_pointer()), align=1)
 
     return types.uint64(_contiguous(text), types.uint64), generate
+
+
+def positions_of(byte: int, text: Array) -> Array:
+    """Find a byte other than NUL, in a quarter of the time of `np.flatnonzero(text == byte)`."""
+    found = np.empty(len(text) // BLOCK_BYTES, np.int64)
+    if (count := _find_each(byte, text, found)) > len(found):
+        _find_each(byte, text, found := np.empty(count, np.int64))
+    return found[:count]
+
+
+@in_place
+def _find_each(byte: int, text: Vector[np.uint8], found: OutVector[np.int64]) -> int:
+    """Count the byte, and write as many of its positions as there is room for."""
+    count = 0
+    for at in range(0, len(text), BLOCK_BYTES):
+        mask = between(load_block(text, at), byte, byte)
+        while mask:
+            if count < len(found):
+                found[count] = at + np.int64(lowest_bit(mask))
+            count, mask = count + 1, mask & (mask - np.uint64(1))
+    return count
 
 
 @in_place

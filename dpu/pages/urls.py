@@ -5,7 +5,6 @@ loose (`loosen`), by which links find their targets.
 """
 
 import re
-from collections.abc import Sequence
 from string import hexdigits
 from urllib.parse import quote, unquote
 
@@ -80,14 +79,6 @@ def address_of(written: str) -> str | None:
     if _STARTS_WITH_HOST.match(written):
         return normalise(f"http://{written.lstrip('/')}")
     return normalise(written, "file:///") if written else None
-
-
-def address_of_each(written: Sequence[str]) -> list[str | None]:
-    """Compute `address_of` for many URLs, with no call for those that are normal already."""
-    if max(map(len, written), default=0) > MAX_URL_CHARACTERS:
-        return list(map(address_of, written))
-    matches = zip(written, map(_ALREADY_NORMAL.fullmatch, written), strict=True)
-    return [url if is_normal else address_of(url) if url else None for url, is_normal in matches]
 
 
 def address_of_path(relative_path: str) -> str:

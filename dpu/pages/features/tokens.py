@@ -298,11 +298,13 @@ def _decode(
 
 def count_url_terms(addresses: Sequence[str | None], dim: int) -> sparse.csr_array:
     """Count the terms that `urls.terms_of` gives, in a compiled loop for plain ASCII addresses."""
-    texts = [it if it and it.isascii() and "%" not in it else b"" for it in addresses]
-    is_plain = np.fromiter(map(len, texts), np.bool_, len(texts))
-    for row in np.flatnonzero(~is_plain).tolist():
-        texts[row] = utf8(urls.terms_of(address)) if (address := addresses[row]) else b""
+    texts = [it or "" for it in addresses]
     text, offsets = text_buffers(pack_texts(texts))
+    is_plain, odd = np.diff(offsets) > 0, np.flatnonzero((text == ord("%")) | (text > 127))
+    if len(odd):
+        for row in np.unique(np.searchsorted(offsets, odd, side="right") - 1).tolist():
+            texts[row], is_plain[row] = urls.terms_of(texts[row]), False
+        text, offsets = text_buffers(pack_texts(texts))
     out, ends = np.empty(2 * len(text) + _SHAPE_BYTES * len(texts), np.uint8), offsets.copy()
     _write_url_terms(text, offsets, is_plain, out, ends)
     return count_joined_terms(out[: ends[-1]], ends, dim)

@@ -5,7 +5,7 @@ other one to `urls.link_target`, which it must match. No link gets a Python obje
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import ascii_letters, digits
@@ -104,6 +104,18 @@ def resolve(hrefs: bytes, base: str | None, address: str | None) -> bytes:
     return b"\0".join(each)
 
 
+def addresses_of(written: Sequence[str]) -> list[str | None]:
+    """Give `urls.address_of` for the URLs of many pages. Most are plain, and stay as they are."""
+    joined = "\0".join([*written, ""]).encode("ascii", "replace")  # a byte for each character
+    stops = np.cumsum(np.fromiter(map(len, written), np.int64, len(written)) + 1) - 1
+    others = np.empty(len(written), np.int64)
+    count = _find_unusual(np.frombuffer(joined, np.uint8), stops, others)
+    addresses: list[str | None] = list(written)
+    for row in others[:count].tolist():
+        addresses[row] = urls.address_of(url) if (url := written[row]) else None
+    return addresses
+
+
 def _resolve_plain(hrefs: bytes, base: str | None, own: bytes) -> tuple[bytes, list[int]]:
     """Return the targets, and the numbers of the links that stand there as they were written."""
     site = folder = b""
@@ -116,6 +128,28 @@ def _resolve_plain(hrefs: bytes, base: str | None, own: bytes) -> tuple[bytes, l
     others = np.empty(count, np.int64)
     size, count = _write_targets(written, start, len(site), itself, out, others)
     return out[:size].tobytes(), others[:count].tolist()
+
+
+@in_place
+def _find_unusual(
+    written: Vector[np.uint8], stops: Vector[np.int64], others: OutVector[np.int64]
+) -> int:
+    """List the URLs that have more than a scheme, a plain host and a plain path, and count them."""
+    start = count = 0
+    for row in range(len(stops)):
+        scheme = 8 if _starts(written, start, _HTTPS) else 7 * _starts(written, start, _HTTP)
+        at = _end_of_host(written, start + scheme) if scheme else -1
+        if at >= 0 and written[at] == _SLASH:
+            while _KINDS[written[np.uint64(at)]] & _IN_PATH or (
+                written[at] == _SLASH and written[at + 1] != _DOT
+            ):
+                at += 1
+        else:
+            at = -1
+        if at != stops[row] or at - start > _LONGEST_PLAIN:
+            others[count], count = row, count + 1
+        start = stops[row] + 1
+    return count
 
 
 @in_place

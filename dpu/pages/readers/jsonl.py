@@ -26,8 +26,9 @@ from dpu.pages.page import MAX_RECORD_BYTES, MAX_VALUES, Origin, Outcome, Page, 
 from dpu.pages.readers import bulk
 from dpu.pages.readers.fields import Fields, record_to_page
 from dpu.pages.readers.files import FilePiece, RecordSieve, SourceFile, open_decompressed, open_raw
+from dpu.pages.simd import positions_of
 
-_BLOCK_BYTES, _BLOCK_LINES = 2**20, 2048
+_BLOCK_BYTES, _BLOCK_LINES = 2**22, 2048
 _FAR_APART = 2**20  # bytes between records, beyond which each is worth a request of its own
 # A page list has the time at which a visit began, and its text must count as newer than the HTML
 # that the same visit captured.
@@ -202,8 +203,8 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
     while offset < stop and (content := stream.read(min(_BLOCK_BYTES, stop - offset))):
         if not content.endswith(b"\n"):
             content += stream.readline(MAX_RECORD_BYTES + 1)
-        starts = _line_starts(content)
-        stops = np.append(starts[1:], len(content))
+        breaks = positions_of(ord("\n"), np.frombuffer(content, np.uint8)[:-1]) + 1
+        starts, stops = np.append(0, breaks), np.append(breaks, len(content))
         if not piece.file.is_seekable:
             is_own = list(map(piece.takes, (starts + offset).tolist()))
             starts, stops = starts[is_own], stops[is_own]
@@ -211,13 +212,6 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
             some = slice(at, at + _BLOCK_LINES)
             yield _LineBlock(content, offset, starts[some], stops[some])
         offset += len(content) if content.endswith(b"\n") else len(content) + _skip_line(stream)
-
-
-def _line_starts(content: bytes) -> Array:
-    starts, find, last = [at := 0], content.find, len(content) - 1
-    while at := find(b"\n", at, last) + 1:
-        starts.append(at)
-    return np.array(starts)
 
 
 def _skip_line(stream: BinaryIO) -> int:

@@ -30,6 +30,8 @@ def entries(each):
 @given(st.sampled_from(BASES), st.lists(HREF.map("".join), min_size=10, max_size=20))
 @settings(max_examples=300, deadline=None)
 def test_the_short_way_to_a_target_is_the_long_one(base, hrefs):
+    written = [*hrefs, *(f"https://a.example/{it}" for it in hrefs), "http://a.example/\0", ""]
+    assert links.addresses_of(written) == [urls.address_of(it) if it else None for it in written]
     own = base and urls.loosen(base)
     targets = (urls.link_target(href, base) for href in hrefs)
     expected = entries(" " if it in (None, own) else it for it in targets)
