@@ -52,7 +52,7 @@ def with_latency(bench: Bench, report: Report) -> None:
     for label, run in runs.items():
         report.run(label, run, pages)
     prompt, delayed = runs.values()
-    requests = delayed.summary["requests"]
+    requests = Counter(delayed.summary["requests"])
     for kind in _KINDS:
         report.figure(f"{kind} requests", requests[kind])
     report.figure("requests in all", requests.total())
@@ -82,7 +82,7 @@ def _job(
     before = sum(server.cpu_times()[:2])
     run = dpu("run", job)
     run.summary["server_seconds"] = sum(server.cpu_times()[:2]) - before
-    run.summary["requests"], proxy.delay = Counter(map(kind_of, proxy.requests)), 0
+    run.summary["requests"], proxy.delay = dict(Counter(map(kind_of, proxy.requests))), 0
     ranking = _download(run.summary["ranking"], folder / "ranking")
     check_ranking(report, place.name, str(ranking), pages, planted.seeds_among(pages))
     report.check(f"{place.name} has a report", place.has("ranked/report.html"))
