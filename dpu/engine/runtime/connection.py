@@ -6,13 +6,13 @@ import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 
 from dask.utils import parse_bytes
 from distributed import Client, Security
 from distributed.comm.addressing import get_address_host_port
 
+from dpu.engine.runtime import compiling
 from dpu.engine.runtime.local_cluster import local_cluster
 from dpu.errors import DpuError, InputError
 from dpu.io.addresses import is_hub, is_remote, is_web
@@ -130,6 +130,7 @@ class Connection:
             client = source.connect(self._owned) if isinstance(source, ClusterSpec) else source
             if not client.nthreads():
                 self._wait_for_workers(client)
+            compiling.listen(client)
             _check_versions(client)
             if self._must_be_writable and not self.is_local:
                 _check_storage(client, self._must_be_writable, to_write=True)
@@ -176,7 +177,7 @@ class Connection:
 def _check_versions(client: Client) -> None:
     """Dask's own check of versions knows nothing of dpu."""
     try:
-        versions = {"the scheduler": client.run_on_scheduler(_version), **client.run(_greet_worker)}
+        versions = {"the scheduler": client.run_on_scheduler(_version), **client.run(_version)}
     except (ImportError, AttributeError) as error:
         raise InputError(f"The scheduler and every worker need this dpu: {error}.") from None
     for where, version in versions.items():
@@ -188,13 +189,8 @@ def _check_versions(client: Client) -> None:
 
 
 def _version() -> str:
+    """A worker that loads this also imports `compiling`, and so tells us when it compiles."""
     return code_version()
-
-
-def _greet_worker() -> str:
-    """Return its version, and have it tell us whenever it must compile a loop."""
-    import_module("dpu.engine.runtime.compiling")
-    return _version()
 
 
 def _check_storage(client: Client, addresses: Sequence[str], to_write: bool) -> None:

@@ -5,12 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from distributed import Client, get_worker
-
-from dpu.engine.runtime.compiling import COMPILING_TOPIC, call_for_help
 
 log = logging.getLogger("dpu")
 _PAGES_TOPIC = "dpu-pages"
@@ -48,7 +45,6 @@ class Progress:
         handlers: dict[str, Callable[[Any], None]] = {
             _PAGES_TOPIC: self._count_pages,
             _WORKERS_TOPIC: self._warn_of_dead_worker,
-            COMPILING_TOPIC: partial(call_for_help, client),
         }
         for topic, handler in handlers.items():
             client.subscribe_topic(topic, handler)
