@@ -374,7 +374,9 @@ def test_a_listing_goes_on_from_where_it_broke_off(bucket, proxy, s3_server):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.wet", "a.parquet", "a.zip"])
-def test_an_outage_in_mid_file_is_no_bad_record(bucket, proxy, tmp_path, name):
+def test_an_outage_in_mid_file_is_no_bad_record(bucket, proxy, tmp_path, monkeypatch, name):
+    # The reader must not have fetched the whole file by the time that it yields its first page.
+    monkeypatch.setattr("dpu.pages.readers.jsonl._BLOCK_BYTES", 2**20)
     fill(bucket, files := {name: samples.large(name)})
     assert contents(f"{bucket}/{name}", 2) == contents(lay_out(tmp_path, files) / name)
     outcomes = samples.outcomes(f"{bucket}/{name}")
