@@ -8,10 +8,10 @@ of benchmarks/fast_paths.py measures the gain.
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -21,6 +21,8 @@ from scipy import sparse
 from dpu.errors import DamagedError
 from dpu.io.place import Place
 from dpu.method.core.rows import Array, csr
+
+Result = TypeVar("Result")
 
 METADATA = "zarr.json"
 # Small enough that reading a sample's prefix is cheap, large enough to hide a request's cost.
@@ -113,17 +115,21 @@ class ChunkedArray:
 
     def read_rows(self, rows: Array) -> Array:
         """Read these ascending rows, and keep no more of the chunks that hold them."""
+        none = np.empty((0, *self.shape[1:]), self.dtype)
+        return np.concatenate([none, *self.map_chunks(lambda values: values, rows)])
+
+    def map_chunks(self, function: Callable[[Array], Result], rows: Array) -> list[Result]:
+        """Call a function with each chunk's share of these ascending rows, fresh in the cache."""
         self._check_length(int(rows.max(initial=-1)) + 1)
         indices, starts = np.unique(rows // self.chunk_rows, return_index=True)
         edges = [*starts, len(rows)]
-        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
 
-        def pick(at: int) -> None:
-            own, chunk = slice(*edges[at : at + 2]), self._read_chunks([indices[at]])
-            values[own] = chunk[rows[own] % self.chunk_rows]
+        def call(at: int) -> Result:
+            own, chunk = rows[slice(*edges[at : at + 2])], self._read_chunks([indices[at]])
+            is_whole = np.array_equal(own - own[0], np.arange(self.chunk_rows))
+            return function(chunk if is_whole else chunk[own % self.chunk_rows])
 
-        self.place.for_each(pick, range(len(indices)))
-        return values
+        return self.place.for_each(call, range(len(indices)))
 
     def _check_length(self, rows: int) -> None:
         if rows > self.shape[0]:
@@ -156,6 +162,11 @@ class Group:
 
     def array(self, name: str, rows: Array | None = None) -> Array:
         return _read(self._open(name), rows)
+
+    def map_chunks(
+        self, function: Callable[[Array], Result], name: str, rows: Array
+    ) -> list[Result]:
+        return self._open(name).map_chunks(function, rows)
 
     def matrix(self, name: str, dim: int, rows: Array | None = None) -> sparse.csr_array:
         indptr, (data, indices) = self._read_ragged(name, "indptr", ("data", "indices"), rows)

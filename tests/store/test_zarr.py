@@ -41,6 +41,8 @@ def test_any_rows_read_back(written, rows):
     place, members = written
     group, rows = Group(place), np.array(rows, int)
     np.testing.assert_array_equal(group.array("a/dense", rows), members["a/dense"][rows])
+    firsts = group.map_chunks(lambda values: values[:, 0].tolist(), "a/dense", rows)
+    assert [value for chunk in firsts for value in chunk] == members["a/dense"][rows, 0].tolist()
     np.testing.assert_array_equal(group.array("a/zeros", rows), members["a/zeros"][rows])
     np.testing.assert_array_equal(
         group.matrix("counts", 40, rows).toarray(), members["counts"][rows].toarray()

@@ -1,9 +1,8 @@
 """Applies a run's stored models to the rows of a segment."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from dpu.io.place import Place
 from dpu.method.core.model import combine
-from dpu.method.core.rows import Array
+from dpu.method.core.rows import Array, Rows
 from dpu.store.corpus.manifest import View
 from dpu.store.corpus.segments import Segment
 from dpu.store.model import Model, read_model
@@ -51,14 +50,17 @@ def score_views(
     """Return each model's scores by view. A view is read once, however many models use it."""
     views: dict[str, View] = {n: v for each in scorers for n, v in each.manifest.views.items()}
 
-    def score(name: str) -> list[dict[str, Array]]:
-        values, models = segment.view(name, views[name], rows), (it.model for it in scorers)
-        return [
-            {name: it.ratios[name].evaluate(values)} if name in it.ratios else {} for it in models
-        ]
+    def score(name: str) -> dict[Scorer, Array]:
+        ratios = {it: it.model.ratios[name] for it in scorers if name in it.model.ratios}
 
-    by_view = segment.corpus.for_each(score, sorted(views))
-    return [reduce(operator.or_, each) for each in zip(*by_view, strict=True)]
+        def evaluate(values: Rows) -> Array:
+            return np.column_stack([ratio.evaluate(values) for ratio in ratios.values()])
+
+        scores = segment.map_view(evaluate, name, views[name], rows)
+        return dict(zip(ratios, np.ascontiguousarray(scores.T), strict=True))
+
+    by_view = dict(zip(sorted(views), segment.corpus.for_each(score, sorted(views)), strict=True))
+    return [{name: of[it] for name, of in by_view.items() if it in of} for it in scorers]
 
 
 @dataclass(frozen=True, eq=False)

@@ -226,10 +226,11 @@ def _to_gaussians(
         for j in range(len(values)):
             square = norm + centre_norms[j] - values[j] - values[j]
             exponent = -rate * (square if square > zero else zero)
-            exponent = exponent if exponent > lowest else lowest
-            whole = np.floor(exponent)
-            part, slope = exponent - whole, zero
-            for coefficient in _SLOPES:
+            values[j] = exponent if exponent > lowest else lowest
+        for j in range(len(values)):  # The processor overlaps more turns of a short loop.
+            whole = np.floor(values[j])
+            part, slope = values[j] - whole, _SLOPES[0]
+            for coefficient in _SLOPES[1:]:
                 slope = slope * part + coefficient
             power = np.int32(np.int32(whole) + 127 << 23).view(np.float32)  # 2 ^ whole
             values[j] = (one + slope * part) * power

@@ -10,7 +10,7 @@ A segment never changes. Later versions add layers: a mask, anchors, aliases, or
 Segments of the last two kinds have no content, and `is_vacated` is true of both.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -128,6 +128,14 @@ class Segment:
         """Read a view as a model sees it: for `links`, with the aliases of the pages added."""
         stored = self.stored_view(name, view, rows)
         return self._add_alias_features(stored, rows) if name == "links" else stored
+
+    def map_view(
+        self, function: Callable[[Rows], Array], name: str, view: View, rows: Array
+    ) -> Array:
+        """Return `function(self.view(...))`. It gets a dense view a chunk at a time."""
+        if view.kind == "dense" and len(rows) and (location := self._locate(name)):
+            return np.concatenate(location[0].map_chunks(function, location[1], rows))
+        return function(self.view(name, view, rows))
 
     def stored_view(self, name: str, view: View, rows: Array) -> Rows:
         if (location := self._locate(name)) is None:
