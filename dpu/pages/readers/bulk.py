@@ -82,7 +82,9 @@ def read_plain_records(
         )
         if any(markups) or not is_named:
             return None
-        if cut_texts and (set(texts) != {PLACEHOLDER} or PLACEHOLDER in chain(ids, urls, titles)):
+        if cut_texts and (
+            texts.count(PLACEHOLDER) < count or PLACEHOLDER in chain(ids, urls, titles)
+        ):
             return None  # Some other string was cut out, such as that of a nested object.
         contents = cut_texts or pack_texts(list(map(str.encode, texts)))
         if np.diff(text_buffers(contents)[1]).max() > MAX_CHARACTERS:
@@ -151,7 +153,7 @@ def _as_matrix(rows: list[Any]) -> Array:
 
 
 def cut_out_texts(
-    content: bytes, starts: Array, stops: Array, key: str
+    content: memoryview, starts: Array, stops: Array, key: str
 ) -> tuple[list[bytes], Texts] | None:
     """Return the lines with PLACEHOLDER as their first value for the key, and those values.
 

@@ -29,6 +29,8 @@ from dpu.pages.readers.files import FilePiece, RecordSieve, SourceFile, open_dec
 from dpu.pages.simd import positions_of
 
 _BLOCK_BYTES, _BLOCK_LINES = 2**22, 2048
+_USUAL_LINE_BYTES = 2**18
+_BREAK = ord("\n")
 _FAR_APART = 2**20  # bytes between records, beyond which each is worth a request of its own
 # A page list has the time at which a visit began, and its text must count as newer than the HTML
 # that the same visit captured.
@@ -42,7 +44,7 @@ class _LineBlock:
     Of a line that is too long, there is only enough to tell that it is.
     """
 
-    content: bytes
+    content: memoryview
     offset: int  # of the content in the file
     starts: Array  # of the lines in the content
     stops: Array
@@ -58,12 +60,12 @@ class _LineBlock:
     def sifted(self, sieve: RecordSieve) -> "_LineBlock":
         """Return the lines that the sieve does not know."""
         spans = map(slice, self.starts.tolist(), self.stops.tolist())
-        is_unknown = sieve.unknown(self.positions, map(memoryview(self.content).__getitem__, spans))
+        is_unknown = sieve.unknown(self.positions, map(self.content.__getitem__, spans))
         return replace(self, starts=self.starts[is_unknown], stops=self.stops[is_unknown])
 
     def __iter__(self) -> Iterator[bytes]:
         spans = map(slice, self.starts.tolist(), self.stops.tolist())
-        return map(self.content.__getitem__, spans)
+        return map(memoryview.tobytes, map(self.content.__getitem__, spans))
 
 
 def read(piece: FilePiece, fields: Fields, seen: set[str]) -> Iterator[bulk.RecordBlock]:
@@ -200,10 +202,8 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
     offset, stop = start, piece.span.stop if piece.file.is_seekable else 2**63
     if piece.file.is_seekable and (first := max(piece.span.start, piece.after + 1)):
         offset = stream.seek(first - 1) + _skip_line(stream)
-    while offset < stop and (content := stream.read(min(_BLOCK_BYTES, stop - offset))):
-        if not content.endswith(b"\n"):
-            content += stream.readline(MAX_RECORD_BYTES + 1)
-        breaks = positions_of(ord("\n"), np.frombuffer(content, np.uint8)[:-1]) + 1
+    while offset < stop and (content := _read_lines(stream, min(_BLOCK_BYTES, stop - offset))):
+        breaks = positions_of(_BREAK, np.frombuffer(content, np.uint8)[:-1]) + 1
         starts, stops = np.append(0, breaks), np.append(breaks, len(content))
         if not piece.file.is_seekable:
             is_own = list(map(piece.takes, (starts + offset).tolist()))
@@ -211,7 +211,18 @@ def _split_lines(stream: BinaryIO, piece: FilePiece, start: int) -> Iterator[_Li
         for at in range(0, len(starts), _BLOCK_LINES):
             some = slice(at, at + _BLOCK_LINES)
             yield _LineBlock(content, offset, starts[some], stops[some])
-        offset += len(content) if content.endswith(b"\n") else len(content) + _skip_line(stream)
+        offset += len(content) if content[-1] == _BREAK else len(content) + _skip_line(stream)
+
+
+def _read_lines(stream: BinaryIO, size: int) -> memoryview:
+    """Read `size` bytes and the rest of their last line. Spare room saves copying them for it."""
+    room = np.empty(size + _USUAL_LINE_BYTES, np.uint8).data
+    filled = cast(io.BufferedReader, stream).readinto(room[:size])
+    rest = stream.readline(MAX_RECORD_BYTES + 1) if filled and room[filled - 1] != _BREAK else b""
+    if len(rest) > _USUAL_LINE_BYTES:
+        return memoryview(b"".join([room[:filled], rest]))
+    room[filled : filled + len(rest)] = rest
+    return room[: filled + len(rest)].toreadonly()
 
 
 def _skip_line(stream: BinaryIO) -> int:

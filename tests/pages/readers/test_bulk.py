@@ -93,7 +93,7 @@ def test_a_string_is_cut_out_just_when_the_parser_takes_it(string, after):
     line, rest = (
         b'{"id":1,"text": "%s","x":"%s"}' % (it, after) for it in (string, PLACEHOLDER.encode())
     )
-    cut = cut_out_texts(line, np.array([0]), np.array([len(line)]), "text")
+    cut = cut_out_texts(memoryview(line), np.array([0]), np.array([len(line)]), "text")
     try:
         text = orjson.loads(line)["text"].encode()
     except orjson.JSONDecodeError:

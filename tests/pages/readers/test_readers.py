@@ -8,6 +8,7 @@ import pytest
 
 from dpu import InputError
 from dpu.pages.page import Rejected
+from dpu.pages.readers import jsonl
 from tests.pages.reading import read
 from tests.samples import warc_response
 
@@ -51,6 +52,14 @@ def test_reading_goes_on_after_any_position(tmp_path, name):
     for last in (0, 22, 23, 170, 299):  # A row group has 23 rows.
         rest = read(tmp_path / name, pieces=2, after=whole[last].origin.position)
         assert sorted(rest, key=lambda page: page.origin.position) == whole[last + 1 :]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_a_block_may_end_in_a_line_of_any_length(tmp_path, monkeypatch, name):
+    whole = read(tmp_path / name, many_pages(name))
+    monkeypatch.setattr(jsonl, "_BLOCK_BYTES", 5000)
+    monkeypatch.setattr(jsonl, "_USUAL_LINE_BYTES", 1000)
+    assert read(tmp_path / name) == whole
 
 
 def test_every_possible_cut_of_json_lines(tmp_path):
