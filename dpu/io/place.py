@@ -114,7 +114,7 @@ class Place(ABC):
         """Write a new object that may be seen in part, so only where nobody looks yet."""
         self.write(name, b"".join(buffers))
 
-    def commit(self, name: str, content: bytes) -> None:
+    def commit(self, name: str, content: bytes | memoryview) -> None:
         """Write so that not even a power cut leaves part of it."""
         self.write(name, content)
 
@@ -227,7 +227,7 @@ class Folder(Place):
         with self._draft(name, content) as draft:
             draft.replace(self.path / name)
 
-    def commit(self, name: str, content: bytes) -> None:
+    def commit(self, name: str, content: bytes | memoryview) -> None:
         with self._draft(name, content) as draft:
             _flush(draft)
             draft.replace(self.path / name)

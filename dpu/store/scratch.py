@@ -70,11 +70,17 @@ class Scratch:
 
 
 def _encode(batches: Sequence[pa.RecordBatch]) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batches[0].schema) as file:
-        for batch in batches:
-            file.write_batch(batch)
-    return memoryview(sink.getvalue()).cast("B")
+    """A dry run gives the size, which costs less than a buffer that is copied as it grows."""
+
+    def write(sink: pa.NativeFile) -> int:
+        with pa.ipc.new_file(sink, batches[0].schema) as file:
+            for batch in batches:
+                file.write_batch(batch)
+        return int(sink.tell())
+
+    content = pa.allocate_buffer(write(pa.MockOutputStream()))
+    write(pa.FixedSizeBufferWriter(content))
+    return memoryview(content).cast("B")
 
 
 class _TaskRecord(JsonRecord):

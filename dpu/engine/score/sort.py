@@ -37,7 +37,7 @@ def assign_parts(table: pa.Table, pivots: Pivots) -> Array:
 
 def rank_rows(table: pa.Table, rows_before: int) -> pa.Table:
     """Sort the scored rows of one part, and give them the columns of a ranking."""
-    table = table.sort_by(_ORDER)
+    table = table.take(_rank_order(table))
     id, url, title = (table[name].cast(pa.string()) for name in ("id", "url", "title"))
     columns = {
         "rank": np.arange(len(table)) + rows_before + 1,
@@ -50,3 +50,13 @@ def rank_rows(table: pa.Table, rows_before: int) -> pa.Table:
         **{name: table[name] for name in table.column_names if name.startswith(("is_", "score_"))},
     }
     return pa.table(columns)
+
+
+def _rank_order(table: pa.Table) -> Array:
+    """NumPy sorts numbers several times as fast as Arrow, which then settles only the ties."""
+    order = np.argsort(keys := -table["score"].to_numpy())
+    equals_next = (ordered := keys[order]) == np.roll(ordered, -1)
+    is_tied = equals_next | np.roll(equals_next, 1)
+    tied = order[is_tied]
+    order[is_tied] = tied[pc.sort_indices(table.select(["score", "id"]).take(tied), _ORDER)]
+    return order

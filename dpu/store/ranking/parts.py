@@ -59,7 +59,7 @@ def write_part(folder: Place, index: int, table: pa.Table) -> str:
             name: "snappy" if name in ("id", "url") else "none" for name in table.column_names
         },
     )
-    content = sink.getvalue().to_pybytes()
+    content = memoryview(sink.getvalue()).cast("B")
     folder.commit(part_name(index), content)
     return checksum_of(content)
 
