@@ -114,9 +114,9 @@ class Place(ABC):
         """Write a new object that may be seen in part, so only where nobody looks yet."""
         self.write(name, b"".join(buffers))
 
-    def commit(self, name: str, content: bytes | memoryview) -> None:
-        """Write so that not even a power cut leaves part of it."""
-        self.write(name, content)
+    def commit(self, name: str, *parts: bytes | memoryview) -> None:
+        """Write the parts end to end, so that not even a power cut leaves only some of them."""
+        self.write(name, b"".join(parts))
 
     def make_folder(self) -> AbstractContextManager[None]:
         """Make the folder for a block. If that fails, remove the new folders that are empty."""
@@ -227,8 +227,8 @@ class Folder(Place):
         with self._draft(name, content) as draft:
             draft.replace(self.path / name)
 
-    def commit(self, name: str, content: bytes | memoryview) -> None:
-        with self._draft(name, content) as draft:
+    def commit(self, name: str, *parts: bytes | memoryview) -> None:
+        with self._draft(name, *parts) as draft:
             _flush(draft)
             draft.replace(self.path / name)
         self.sync(name)
@@ -281,11 +281,12 @@ class Folder(Place):
             raise
 
     @contextmanager
-    def _draft(self, name: str, content: bytes | memoryview) -> Iterator[Path]:
+    def _draft(self, name: str, *parts: bytes | memoryview) -> Iterator[Path]:
         draft = (self.path / name).with_name(f".dpu-{unique_name()}")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
+            with draft.open("wb") as file:
+                file.writelines(parts)
             yield draft
         except OSError as error:
             if isinstance(error, FileExistsError) and draft.exists():  # Another writer won.

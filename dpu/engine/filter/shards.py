@@ -48,7 +48,7 @@ class Shard:
 
     def __init__(self, suffix: str, layout: Layout) -> None:
         self._suffix, self._layout = suffix, layout
-        self._content, self._tables = io.BytesIO(), list[pa.Table]()
+        self._parts, self._tables = list[bytes](), list[pa.Table]()
         self.records = self.size = 0
 
     def add(self, batch: Batch, chosen: Array) -> int:
@@ -71,12 +71,14 @@ class Shard:
             self.records += len(chosen)
         return left_out
 
-    def encoded(self) -> bytes:
-        if self._tables:
-            table = pa.concat_tables(self._tables)
-            rows = max(1, _ROW_GROUP_BYTES * len(table) // (table.nbytes + 1))
-            pq.write_table(table, self._content, row_group_size=rows, **PARQUET_OPTIONS)
-        return self._content.getvalue()
+    def encoded(self) -> list[bytes]:
+        """Return the file in parts, since joining them takes as long as writing them."""
+        if not self._tables:
+            return self._parts
+        table, content = pa.concat_tables(self._tables), io.BytesIO()
+        rows = max(1, _ROW_GROUP_BYTES * len(table) // (table.nbytes + 1))
+        pq.write_table(table, content, row_group_size=rows, **PARQUET_OPTIONS)
+        return [content.getvalue()]
 
     def _add_table(self, table: pa.Table) -> None:
         self._tables.append(table)
@@ -88,7 +90,8 @@ class Shard:
             lines = igzip.compress(lines, 2, mtime=0)
         elif self._suffix.endswith(".zst"):
             lines = pa.compress(lines, "zstd", asbytes=True)
-        self.size += self._content.write(lines)
+        self._parts.append(lines)
+        self.size += len(lines)
 
 
 def _scored_lines(

@@ -95,9 +95,9 @@ class _Pending:
         name, shards = digest(piece.name), before.shards
         if self._shard.records:
             number = "" if until is None and not shards else f".{len(shards):05d}"
-            shards, content = [*shards, piece.stem + number + piece.suffix], self._shard.encoded()
+            shards, parts = [*shards, piece.stem + number + piece.suffix], self._shard.encoded()
             self._task.stream.scratch.check_open()
-            output.place.commit(shards[-1], content)
+            output.place.commit(shards[-1], *parts)
         if self._rejects:
             output.write_rejects(name, before.rejects, self._rejects)
         fields = FilterCounts(fields=[utf8(field).decode() for field in seen])
