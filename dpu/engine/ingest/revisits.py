@@ -54,7 +54,8 @@ def follow_revisits(
     checkpoints: Checkpoints,
 ) -> None:
     """Write the pages, and add them to `stats`. `archives` maps stored file names to addresses."""
-    segments = [*old, *stats.open_segments(draft.corpus)]
+    # Of equal captures the first is read, and an old row's position is stale if its file changed.
+    segments = [*stats.open_segments(draft.corpus), *old]
     if not (stats.revisit_parts and segments):
         return
     rows = sum(each.entry.rows for each in segments) + 4 * stats.skipped["revisit_record"]

@@ -117,7 +117,10 @@ def test_a_failed_night_goes_on_from_amid_a_block(ingest, assert_fresh, tmp_path
     assert_fresh(source)
 
 
-def test_a_revisit_finds_a_capture_that_has_moved(ingest, tmp_path):
+@pytest.mark.parametrize("is_recognised", [True, False])
+def test_a_revisit_finds_a_capture_that_has_moved(ingest, tmp_path, monkeypatch, is_recognised):
+    if not is_recognised:
+        monkeypatch.setattr(recognise, "MAX_KNOWN_ROWS", 0)
     a, b, c = (f"http://{name}.example/" for name in "abc")
     ingest(source := write(tmp_path / "a.warc", [{"url": a, "html": "first"}]))
     refers = {"Refers_To_Target_URI": a, "Refers_To_Date": "2026-01-01T00:00:00Z"}
