@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from dpu.errors import DamagedError
-from dpu.io.parquet import ParquetFile
+from dpu.io.parquet import ParquetFile, seal_footer
 from dpu.io.place import Place
 
 if TYPE_CHECKING:
@@ -41,12 +41,15 @@ def part_name(index: int) -> str:
     return f"part-{index:06d}.parquet"
 
 
-def checksum_of(content: bytes | memoryview) -> str:
-    return xxhash.xxh3_64_hexdigest(content)
+def checksum_of(*parts: bytes | memoryview) -> str:
+    checksum = xxhash.xxh3_64()
+    for part in parts:
+        checksum.update(part)
+    return checksum.hexdigest()
 
 
 def write_part(folder: Place, index: int, table: pa.Table) -> str:
-    """Write a part and return its checksum. Parquet's own checksums do not cover the footer."""
+    """Write a part and return its checksum."""
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -59,9 +62,9 @@ def write_part(folder: Place, index: int, table: pa.Table) -> str:
             name: "snappy" if name in ("id", "url") else "none" for name in table.column_names
         },
     )
-    content = memoryview(sink.getvalue()).cast("B")
-    folder.commit(part_name(index), content)
-    return checksum_of(content)
+    content = seal_footer(memoryview(sink.getvalue()).cast("B"))
+    folder.commit(part_name(index), *content)
+    return checksum_of(*content)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
@@ -11,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 import dpu
 from dpu.engine.score import pipeline as score
+from dpu.io.place import place_at
+from dpu.store.ranking.parts import Ranking, listed_positions, write_part
 from tests import samples
 from tests.samples import assert_same_ranking, codes, files
 
@@ -134,6 +137,19 @@ def test_a_bad_part_of_a_ranking_is_named(site, tmp_path, fault):
     part.write_bytes(content) if fault == "flip" else part.unlink()
     with pytest.raises(dpu.DpuError, match=f"{part} is"):
         dpu.top(tmp_path / "out")
+
+
+def test_a_flipped_bit_in_a_footer_is_named_and_hides_no_seed(site, tmp_path):
+    table = pq.read_table(next(Path(site.out).rglob("part-*")))[:20]
+    write_part(place_at(tmp_path), 0, table)
+    part = tmp_path / "part-000000.parquet"
+    assert pq.read_table(part) == table
+    content, ranking = part.read_bytes(), Ranking(place_at(tmp_path), [20])
+    assert listed_positions(ranking).tolist() == np.flatnonzero(table["is_seed"]).tolist() != []
+    for at in range(len(content) - pq.read_metadata(part).serialized_size - 8, len(content)):
+        part.write_bytes(content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :])
+        with pytest.raises(dpu.DpuError, match=f"{part} is damaged"):
+            listed_positions(ranking)
 
 
 def test_a_worker_that_dies_while_scoring_changes_nothing(site, client, tmp_path, monkeypatch):
