@@ -88,6 +88,7 @@ class _StandIns:
             label: lambda _, it=results[0]: it  # type: ignore[misc]
             for label, results in self.real.items()
         }
+        sampled = iter(self.real["Sampling"])  # This step asks several different things in turn.
         return same | {
             "Finding files": self._found,
             "Reading pages": self._account,
@@ -95,6 +96,7 @@ class _StandIns:
             "Storing aliases": lambda task: task.item[1],
             "Storing anchors": self._with_anchors,
             "Finding seeds": self._scanned,
+            "Sampling": lambda _: next(sampled),
             "Sampling scores": self._pivots,
             "Scoring": lambda _: np.full((1, MAX_FAN + 2), 1000),
         }
