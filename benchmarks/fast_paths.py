@@ -35,7 +35,7 @@ def _resolve_plain(hrefs, base, own):
 _THROUGH_ZARR = """
 import zarr
 
-def _read(self, rows):
+def _open_and_read(self, rows):
     return zarr.open_array(self.place.address, mode="r")[rows]
 
 def encode_array(values, dimensions):
@@ -48,8 +48,8 @@ def encode_array(values, dimensions):
     )
     return [(name, [content.to_bytes()]) for name, content in objects.items()]
 
-ChunkedArray.read_range = lambda self, start, stop: _read(self, slice(start, stop))
-ChunkedArray.read_rows = _read
+ChunkedArray.read_range = lambda self, start, stop: _open_and_read(self, slice(start, stop))
+ChunkedArray.read_rows = _open_and_read
 """
 _A_FILE_FOR_EACH_PAIR = """
 def _write(self, writer, table, buckets):
