@@ -132,8 +132,12 @@ class Segment:
     def map_view(
         self, function: Callable[[Rows], Array], name: str, view: View, rows: Array
     ) -> Array:
-        """Return `function(self.view(...))`. It gets a dense view a chunk at a time."""
-        if view.kind == "dense" and len(rows) and (location := self._locate(name)):
+        """Return `function(self.view(...))`. It gets a dense view a chunk at a time.
+
+        A bucket's chunks arrive together, and so many calls at once would multiply their memory.
+        """
+        is_by_chunk = view.kind == "dense" and not self.corpus.has_latency
+        if is_by_chunk and len(rows) and (location := self._locate(name)):
             return np.concatenate(location[0].map_chunks(function, location[1], rows))
         return function(self.view(name, view, rows))
 
